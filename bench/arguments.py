@@ -25,6 +25,16 @@ WORKLOADS = {
     "mysql": "the backlog in MySQL's binlog",
     "kafka": "the backlog as Debezium's JSON with no schemas, against only parsing it",
     "kafka_load": "the first copy of that topic, with the orders and their changes",
+    "large_copy": "peak memory, at 128MiB and 1GiB, of the first copy of 30 values of 20 MiB",
+    "large_update": "the same, of an update of an integer beside each of those values",
+    "huge_copy": "the same, of the first copy of three values of 100 MiB",
+    "huge_insert": "the same, of one transaction that inserts those",
+    "wide_copy": "the same, of the first copy of a table of 1,500 columns",
+    "wide_optimize": "the same, of `optimize` on that table",
+    "past_copy": "the same, of the first copy of 600,000 rows with history, changes, soft deletes, a join and a view",
+    "past_truncate": "the same, of a TRUNCATE of those",
+    "history_copy": "the same, of the first copy of 200,000 rows with history",
+    "history_x10": "the same, with 2,000,000 rows",
 }
 FROM_KAFKA = {"kafka", "kafka_load"}
 AGAINST_DEBEZIUM = {"backlog", "restart", "shop"}

@@ -9,6 +9,7 @@ import traceback
 from typing import NoReturn
 
 import arguments
+import memory
 import summary
 from measure import WRAPPER, Failure
 from workloads import Bench
@@ -29,7 +30,7 @@ def attempt(bench: Bench, name: str, results: summary.Results) -> None:
             bench.kept.close()
         elif arguments.CONTINUES[name] not in results:
             raise Failure(f"it goes on from {arguments.CONTINUES[name]}, which failed")
-        results[name] = getattr(bench, name)()
+        results[name] = memory.WORKLOADS[name](bench) if name in memory.WORKLOADS else getattr(bench, name)()
         print(results[name].markdown())
     except Failure as failure:
         print(f"Failed: {failure}")

@@ -101,8 +101,13 @@ class Pipeline:
         yield warehouse
         warehouse.catalog.close()
 
-    def check(self, derived: dict[str, str]) -> None:
-        """Fails unless DuckDB finds each replica equal to its source table, and each derived table to its query."""
+    def check(self, derived: dict[str, str], parts: dict[str, tuple[str, str]] | None = None) -> None:
+        """Fails unless DuckDB finds each replica equal to its source table, and each derived table to its query.
+
+        For a table that is compared only in part, `parts` has a query of it, as `{}`, and one of the source.
+        """
+        parts = parts or {}
+        derived = derived | {table: query for table, (_, query) in parts.items()}
         queries = {table: f"from {table}" for table in self.source.tables} | derived
         with self.warehouse() as warehouse, duckdb_with("avro", "iceberg", "postgres_scanner").cursor() as db:
             warehouse.admit(db)
@@ -114,7 +119,8 @@ class Pipeline:
                 # Text is slow to make, but tells an empty list from none.
                 row = "md5_number_lower(t::varchar)" if table in derived else "hash(t)"
                 digest = f"select count(*), sum({row}) from ({{}}) t"
-                stored = db.sql(digest.format(f"from {warehouse.duckdb_scan(table)}")).fetchall()
+                part = parts[table][0] if table in parts else "from {}"
+                stored = db.sql(digest.format(part.format(warehouse.duckdb_scan(table)))).fetchall()
                 expected = db.sql(digest.format(query)).fetchall()
                 if stored != expected:
                     raise Failure(f"{table} has the count and checksum {stored}, but the source has {expected}")
