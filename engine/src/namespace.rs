@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use alluvia_iceberg::Sink;
+use alluvia_iceberg::{Published, Sink};
 use alluvia_model::{Error, ErrorKind, Result, SourceTable, TableId, TableSchema, conflict};
 use alluvia_pipeline::{Origin, Scales};
 use parking_lot::Mutex;
@@ -53,17 +53,19 @@ impl Namespace {
         let mut state =
             State { last_table_id: record.last_table_id, owners: Owners::of(config, record), ..State::default() };
         state.owners.add_derived(config);
-        let mut members = select_all(config, described, record);
+        let has_origins = config.sources.iter().any(|source| source.has_origins());
+        let mut members = if has_origins { select_all(config, described, record) } else { Vec::new() };
         members.retain(|it| !it.entry.settings.origin.is_empty() && sink.spec(&it.target).is_none());
         for (target, name, schema) in Planned::of(&members, record).usual() {
             state.usual.insert(target.clone(), Member { target, name, schema });
         }
         let stored = record.sources.iter().flat_map(|(name, own)| own.stored().map(move |replica| (name, replica)));
+        let by_id = |all: Vec<Published>| all.into_iter().map(|it| (it.table.id, it)).collect::<HashMap<_, _>>();
         let mut published = HashMap::new();
         for (source, replica) in stored {
             let (id, target, table) = (replica.lifecycle.id, &replica.target, &replica.source_name);
-            let specs = published.entry(target).or_insert_with(|| sink.published(target));
-            let Some(own) = specs.iter().find(|it| it.table.id == id && it.spec.layout.is_member()) else { continue };
+            let specs = published.entry(target).or_insert_with(|| by_id(sink.published(target)));
+            let Some(own) = specs.get(&id).filter(|it| it.spec.layout.is_member()) else { continue };
             let name = config.source(source).map_or_else(|| format!("{table} of `{source}`"), |it| it.qualify(table));
             state.scales.entry(target.clone()).or_default().learn(&own.spec.schema);
             state.origins.insert((target.clone(), own.spec.layout.origin[..].into()), (id, name));
@@ -71,7 +73,7 @@ impl Namespace {
         for (source, replica) in record.replicas_of(config) {
             let Some(entry) = source.entry(&replica.source_name) else { continue };
             let (id, target) = (replica.lifecycle.id, &replica.target);
-            let own = published.get(target).into_iter().flatten().find(|it| it.table.id == id);
+            let own = published.get(target).and_then(|specs| specs.get(&id));
             let Some(stored) = own.filter(|_| !entry.settings.origin.is_empty()) else { continue };
             let name = source.qualify(&replica.source_name);
             if !stored.spec.layout.is_member() {

@@ -31,7 +31,7 @@ use crate::metrics::Metrics;
 use crate::observed::{CopyProgress, Moment, Observed, seconds_since};
 use crate::orders::Orders;
 use crate::record::{Purpose, Record};
-use crate::runtime::{PATIENCE, Runtime};
+use crate::runtime::{MOST_FAILURES, Runtime};
 use crate::selection::Described;
 use crate::session::{self, Setting};
 use crate::sql::watch_assertions;
@@ -220,7 +220,7 @@ impl Pipeline {
         let this = self.clone();
         let watch = || watch_assertions(move || this.config(), self.observed.clone());
         let _assertions = (goal == Goal::Follow).then(watch).transpose()?;
-        let mut retry = Retry::new((goal != Goal::Follow).then_some(PATIENCE));
+        let mut retry = Retry::new((goal != Goal::Follow).then_some(MOST_FAILURES));
         let result = loop {
             let (config, stop) = self.current.lock().clone();
             let rested = match self.put_in_force(&lease, &config).await {

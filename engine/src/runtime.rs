@@ -19,7 +19,7 @@ use crate::host::{Host, SystemHost, Work};
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 pub const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// After this many failures in a row, a run that is meant to end gives up.
-pub const PATIENCE: u32 = 6;
+pub const MOST_FAILURES: u32 = 6;
 /// How long a read that gave way stays away, so that the migration gets its lock.
 pub const STAY_AWAY: Duration = Duration::from_millis(500);
 

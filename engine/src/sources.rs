@@ -1,12 +1,13 @@
 //! Holding the record's sources against the file's, which may have renamed, added or removed some.
 //!
 //! A source is known by its name. One that the record lacks takes over the record of one that the file lacks if it is
-//! the same database, so that renaming a source, or moving from `source` to `sources`, copies nothing again.
+//! the same database, so that renaming a source, or moving from `source` to `sources`, copies nothing again. If it
+//! does not answer, it holds that record without running, so that the other sources need not wait, and is asked again.
 
 use std::path::Path;
 use std::time::Duration;
 
-use alluvia_model::{Cause, ErrorKind, Result, Standing};
+use alluvia_model::{Cause, Error, ErrorKind, Result, Standing};
 use futures::future::join_all;
 use itertools::Itertools;
 
@@ -16,7 +17,11 @@ use crate::runtime::Runtime;
 use crate::selection::{Described, select_all};
 
 /// How long the other sources wait for one that does not answer.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub fn silence() -> Error {
+    Error::transient(format!("it has not answered in {} seconds", ANSWER_TIMEOUT.as_secs()))
+}
 
 pub struct Sources<'a> {
     pub config: &'a PipelineConfig,
@@ -27,16 +32,22 @@ pub struct Sources<'a> {
 impl Sources<'_> {
     /// Gives each of the file's sources its record, and stops the tables of the others.
     pub async fn adopt(&self, record: &mut Record) -> Result<()> {
+        let unconfirmed = record.sources.extract_if(.., |_, own| own.former_name.is_some()).collect_vec();
+        record
+            .sources
+            .extend(unconfirmed.into_iter().map(|(name, mut own)| (own.former_name.take().unwrap_or(name), own)));
         for source in
             self.config.sources.iter().filter(|source| !record.sources.contains_key(&source.name)).collect_vec()
         {
             let former = self.former_name(source, record).await.map_err(|error| source.blame(error))?;
-            if let Some(former) = &former {
-                tracing::info!("the source `{}` goes on from `{former}`, as it is the same database", source.name);
-            }
-            let own = former
-                .and_then(|former| record.sources.remove(&former))
-                .unwrap_or_else(|| self.new_record(source, record));
+            let own = former.and_then(|(name, has_answered)| {
+                if has_answered {
+                    tracing::debug!("the source `{}` goes on from `{name}`, as it is the same database", source.name);
+                }
+                let own = record.sources.remove(&name)?;
+                Some(SourceRecord { former_name: (!has_answered).then_some(name), ..own })
+            });
+            let own = own.unwrap_or_else(|| self.new_record(source, record));
             record.sources.insert(source.name.clone(), own);
         }
         let removed = Cause::plain("its source is no longer in the pipeline file; the warehouse keeps its last rows");
@@ -61,7 +72,9 @@ impl Sources<'_> {
         SourceRecord { client: names.find(is_free).filter(|_| has_own), ..SourceRecord::default() }
     }
 
-    async fn former_name(&self, source: &SourceConfig, record: &Record) -> Result<Option<String>> {
+    /// With whether the source has said so.
+    async fn former_name(&self, source: &SourceConfig, record: &Record) -> Result<Option<(String, bool)>> {
+        let is_alone = self.config.sources.len() == 1;
         let tables_in = |file: &SourceConfig, former: &SourceRecord| {
             former.replicas.values().filter(|it| file.entry(&it.source_name).is_some()).count()
         };
@@ -80,13 +93,16 @@ impl Sources<'_> {
             for candidate in rivals {
                 let opened =
                     self.runtime.open_source(self.config, candidate, former.client(self.config), self.scratch)?;
-                match opened.standing(former.claim.as_ref(), former.position.as_ref()).await {
+                let asked = opened.standing(former.claim.as_ref(), former.position.as_ref());
+                let answer =
+                    if is_alone { Some(asked.await) } else { self.runtime.timeout(ANSWER_TIMEOUT, asked).await };
+                match answer.unwrap_or_else(|| Err(silence())) {
                     Ok(Standing::Continues | Standing::Restart { .. }) if candidate.name == source.name => {
-                        return Ok(Some(name.clone()));
+                        return Ok(Some((name.clone(), true)));
                     }
                     Ok(Standing::Continues | Standing::Restart { .. }) => break,
                     Err(error) if error.kind == ErrorKind::Transient && candidate.name == source.name => {
-                        return Err(error);
+                        return if is_alone { Err(error) } else { Ok(Some((name.clone(), false))) };
                     }
                     // The claim may be another connector's.
                     Ok(Standing::Foreign { .. }) | Err(_) => {}
@@ -115,7 +131,7 @@ impl Sources<'_> {
         let unlisted = config.sources.iter().filter(|source| !described.contains_key(&source.name));
         let listed = join_all(unlisted.map(async |source| {
             let opened = self.runtime.open_source(config, source, record.client(config, source), self.scratch).ok()?;
-            Some((source.name.clone(), self.runtime.timeout(PATIENCE, opened.describe()).await?.ok()?))
+            Some((source.name.clone(), self.runtime.timeout(ANSWER_TIMEOUT, opened.describe()).await?.ok()?))
         }));
         let listed = listed.await;
         described.extend(listed.into_iter().flatten());

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use super::environment::Environment;
 use super::epoch::{Counts, OPS};
 use super::freshness::Freshness;
-use super::message::{Cut, Occasion, Report, Reporter, session_ended};
+use super::message::{Cut, Occasion, Report, Reporter, Verdict, session_ended};
 use super::tables::{Tables, TablesCut};
 
 /// A row outlives its `retention` by a sixteenth of it at most, and by no more than this.
@@ -19,12 +19,15 @@ pub struct Cuts<'a> {
     reporter: Reporter,
     pub freshness: Freshness,
     retention_due: Instant,
+    /// Those that its members have followed, and those that its last durable cut has.
     widenings: u64,
+    landed_widenings: u64,
     in_flight: Option<InFlight>,
 }
 
 struct InFlight {
-    landed: oneshot::Receiver<Instant>,
+    verdict: oneshot::Receiver<Verdict>,
+    has_widened: bool,
     /// `None` for a cut at which nothing has been read.
     read: Option<(LogPoint, Counts, Option<Micros>)>,
 }
@@ -37,12 +40,18 @@ impl<'a> Cuts<'a> {
             freshness: Freshness::default(),
             retention_due: env.runtime.instant(),
             widenings: 0,
+            landed_widenings: 0,
             in_flight: None,
         }
     }
 
     pub fn is_in_flight(&self) -> bool {
         self.in_flight.is_some()
+    }
+
+    /// Whether the cut in flight may have to be made again, so that nothing more may be merged until it has landed.
+    pub fn has_widened(&self) -> bool {
+        self.in_flight.as_ref().is_some_and(|in_flight| in_flight.has_widened)
     }
 
     /// Hands over the tables as the lane has restored them.
@@ -84,20 +93,34 @@ impl<'a> Cuts<'a> {
         began: Instant,
         read: Option<(LogPoint, Counts, Option<Micros>)>,
     ) -> Result<()> {
-        let (is_caught_up, widenings, (landed, answer)) = (tables.is_caught_up(), self.widenings, oneshot::channel());
+        let (is_caught_up, widenings, (verdict, answer)) = (tables.is_caught_up(), self.widenings, oneshot::channel());
         let TablesCut { record, tables, plans, rewritten } = tables.cut();
-        self.in_flight = Some(InFlight { landed: answer, read });
-        let cut = Cut { record, tables, plans, rewritten, widenings, occasion, is_caught_up, began, landed };
+        self.in_flight = Some(InFlight { verdict: answer, has_widened: widenings != self.landed_widenings, read });
+        let cut = Cut { record, tables, plans, rewritten, widenings, occasion, is_caught_up, began, verdict };
         self.reporter.send(Report::Cut(Box::new(cut)))
     }
 
-    /// Gives the time for the next cut. `None` while none is in flight. Safe to cancel.
-    pub async fn landing(&mut self) -> Option<Result<Instant>> {
-        Some((&mut self.in_flight.as_mut()?.landed).await.map_err(|_| session_ended()))
+    /// `None` while no cut is in flight. Safe to cancel.
+    pub async fn verdict(&mut self) -> Option<Result<Verdict>> {
+        Some((&mut self.in_flight.as_mut()?.verdict).await.map_err(|_| session_ended()))
     }
 
     /// `unpublished` is the source commit time of the oldest change that has been read since.
-    pub fn on_landed(&mut self, tables: &mut Tables<'_>, next_cut: Instant, unpublished: Option<Micros>) {
+    pub fn on_verdict(&mut self, tables: &mut Tables<'_>, verdict: Verdict, unpublished: Option<Micros>) -> Result<()> {
+        match verdict {
+            Verdict::Landed(next_cut) => self.on_landed(tables, next_cut, unpublished),
+            Verdict::Outgrown => {
+                let read = self.in_flight.take().and_then(|in_flight| in_flight.read);
+                self.widenings = tables.widen_members(LogPoint::default())?;
+                let occasion = if read.is_some() { Occasion::Urgent } else { Occasion::Opening };
+                self.send(tables, occasion, self.env.runtime.instant(), read)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn on_landed(&mut self, tables: &mut Tables<'_>, next_cut: Instant, unpublished: Option<Micros>) {
+        self.landed_widenings = self.widenings;
         tables.sweep_spools();
         let Some((point, counts, complete_at)) = self.in_flight.take().and_then(|in_flight| in_flight.read) else {
             return;

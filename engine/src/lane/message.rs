@@ -52,8 +52,14 @@ pub struct Cut {
     /// It has all that the source had when the lane began, and no table waits for a copy.
     pub is_caught_up: bool,
     pub began: Instant,
-    /// Answered once it is durable, with the time for the next cut.
-    pub landed: oneshot::Sender<Instant>,
+    pub verdict: oneshot::Sender<Verdict>,
+}
+
+pub enum Verdict {
+    /// It is durable, and this is the time for the next cut.
+    Landed(Instant),
+    /// It has widened members, and another lane has widened them further. It is published with the lane's next cut.
+    Outgrown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,8 @@
 //! source is acknowledged only once the session has made that cut durable. Trouble with one table rolls it back to the
 //! last cut and stops it there. Any other error ends the lane, which drops all that is staged.
 //!
-//! A lane may wait for its own source, which holds up no other lane and no commit.
+//! A lane waits for its own source only where its next cut needs the answer. That holds up no other lane and no commit,
+//! and it gives the wait up when it is told to end.
 
 mod blocker;
 mod cascade;
@@ -29,5 +30,5 @@ mod table;
 mod tables;
 
 pub use environment::{Environment, Goal, Memory};
-pub use message::{Cut, Found, Instruction, Occasion, Reloads, Reply, Report, Reporter, Rows, Write};
+pub use message::{Cut, Found, Instruction, Occasion, Reloads, Reply, Report, Reporter, Rows, Verdict, Write};
 pub use run::{Opening, run};

@@ -15,7 +15,7 @@ use super::cuts::Cuts;
 use super::environment::{Environment, LAST_CUT};
 use super::epoch::Epoch;
 use super::exact_cut::{self, ExactCut};
-use super::message::{Instruction, Reporter};
+use super::message::{Instruction, Reporter, Verdict};
 use super::orders::{self, Orders};
 use super::poll::{Answer, Polls};
 use super::sap;
@@ -60,7 +60,7 @@ struct Lane<'a> {
 
 enum Input {
     Event(Option<Event>),
-    Landed(Instant),
+    Verdict(Verdict),
     Copy(copies::Done),
     Snapshot(exact_cut::Outcome),
     Polled(Answer),
@@ -77,9 +77,13 @@ enum Next {
 }
 
 /// Follows one source until it is told to end, or fails. Gives its generations as they were last cut, unless it was
-/// stopped before it had any.
+/// stopped before it had any. Of a record that may be another source's, it only waits for the source to answer.
 pub fn run(env: &Environment, opening: Opening) -> Result<Option<Writer>> {
     let Opening { source, record, described, reporter, instructions } = opening;
+    if record.former_name.is_some() {
+        let answer = env.runtime.block_on(env.stop.run_until_cancelled(source.describe()));
+        return answer.transpose().map(|_| None);
+    }
     let look = async {
         let described = if let Some(described) = described { described } else { source.describe().await? };
         Result::<_>::Ok((described, record.standing(&*source, &env.source, env.may_adopt).await?))
@@ -90,7 +94,7 @@ pub fn run(env: &Environment, opening: Opening) -> Result<Option<Writer>> {
     let writer = Writer::open(&env.sink, env.memory.writer, |table| record.owns(table.id))?;
     let ((requests, requested), (sender, events)) = (mpsc::unbounded_channel(), event_channel(env.memory.channel));
     let reached = record.position.as_ref().map(|position| position.point).unwrap_or_default();
-    let stream = Stream::new(source.clone(), env.runtime.clone(), requests, reached);
+    let stream = Stream::new(env, source.clone(), requests, reached);
     let mut lane = Lane {
         env,
         tables: Tables::new(env, record, described, Stores::new(env, writer, reporter.clone()), stream),
@@ -177,7 +181,7 @@ impl Lane<'_> {
         self.env.runtime.block_on(async {
             Ok(tokio::select! {
                 biased;
-                Some(next_cut) = self.cuts.landing() => Input::Landed(next_cut?),
+                Some(verdict) = self.cuts.verdict() => Input::Verdict(verdict?),
                 () = self.env.stop.cancelled(), if self.give_up_at.is_none() => Input::Stop,
                 Some(outcome) = self.exact_cut.next() => Input::Snapshot(outcome?),
                 Some(answer) = polls.next() => Input::Polled(answer?),
@@ -195,7 +199,7 @@ impl Lane<'_> {
         match input {
             Input::Event(Some(event)) => return self.on_event(event),
             Input::Event(None) => return Err(self.stream_error()),
-            Input::Landed(next_cut) => self.cuts.on_landed(tables, next_cut, epoch.began_at()),
+            Input::Verdict(verdict) => self.cuts.on_verdict(tables, verdict, epoch.began_at())?,
             Input::Copy(done) => self.copies.on_done(done, epoch, tables)?,
             Input::Snapshot(outcome) => {
                 if let Some((error, attempts)) = self.exact_cut.on_outcome(tables.stream_mut(), outcome)? {
@@ -265,6 +269,9 @@ impl Lane<'_> {
             return Ok(Next::Continue);
         }
         self.cuts.cut(&mut self.tables, position, self.epoch.take_counts(), began)?;
+        if self.cuts.has_widened() {
+            self.land()?;
+        }
         if self.orders.awaits_landing(&self.tables, snapshot.is_some()) {
             self.land()?;
             self.orders.answer(&self.tables, snapshot)?;
@@ -274,8 +281,8 @@ impl Lane<'_> {
 
     /// Waits for the cut in flight, if there is one.
     fn land(&mut self) -> Result<()> {
-        if let Some(next_cut) = self.env.runtime.block_on(self.cuts.landing()).transpose()? {
-            self.cuts.on_landed(&mut self.tables, next_cut, self.epoch.began_at());
+        while let Some(verdict) = self.env.runtime.block_on(self.cuts.verdict()).transpose()? {
+            self.cuts.on_verdict(&mut self.tables, verdict, self.epoch.began_at())?;
         }
         Ok(())
     }

@@ -10,12 +10,12 @@ use alluvia_model::{
 use arrow::array::RecordBatch;
 use tokio::sync::mpsc;
 
+use super::environment::Environment;
 use super::range::read_keys;
-use crate::runtime::Runtime;
 
 pub struct Stream {
+    env: Environment,
     source: Arc<dyn Source>,
-    runtime: Runtime,
     requests: mpsc::UnboundedSender<Request>,
     open_cuts: BTreeSet<LogPoint>,
     /// The point of the last commit event. Every change before it is merged or spooled.
@@ -38,15 +38,15 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(
+        env: &Environment,
         source: Arc<dyn Source>,
-        runtime: Runtime,
         requests: mpsc::UnboundedSender<Request>,
         reached: LogPoint,
     ) -> Self {
         Self {
-            cut_due: runtime.instant(),
+            cut_due: env.runtime.instant(),
+            env: env.clone(),
             source,
-            runtime,
             requests,
             open_cuts: BTreeSet::new(),
             reached,
@@ -121,7 +121,7 @@ impl Stream {
     }
 
     pub fn cut_if_due(&mut self) {
-        if self.is_hurried || self.cut_due <= self.runtime.instant() {
+        if self.is_hurried || self.cut_due <= self.env.runtime.instant() {
             self.request_cut(self.barrier, self.is_hurried);
         }
     }
@@ -174,18 +174,18 @@ struct SourceReader<'a> {
 
 impl SourceRows for SourceReader<'_> {
     fn read(&mut self, keys: &RecordBatch) -> Result<Vec<Rows>> {
-        let Stream { runtime, source, barrier, .. } = &mut *self.stream;
+        let Stream { env, source, barrier, .. } = &mut *self.stream;
         let (rows, point) = match &self.at_cut {
-            Some(at) => (runtime.block_on(read_keys(runtime, &**at, self.table, keys.clone()))?, at.point()),
-            None => runtime.block_on(source.read_rows(self.table, keys))?,
+            Some(at) => (env.unless_given_up(read_keys(&env.runtime, &**at, self.table, keys.clone()))?, at.point()),
+            None => env.unless_given_up(source.read_rows(self.table, keys))?,
         };
         *barrier = point.max(*barrier);
         Ok(rows)
     }
 
     fn generate(&mut self, values: &[&Deferred]) -> Result<Generated> {
-        let Stream { runtime, source, barrier, .. } = &mut *self.stream;
-        let (generated, read_at) = runtime.block_on(source.generate(values))?;
+        let Stream { env, source, barrier, .. } = &mut *self.stream;
+        let (generated, read_at) = env.unless_given_up(source.generate(values))?;
         *barrier = read_at.unwrap_or_default().max(*barrier);
         Ok(generated)
     }

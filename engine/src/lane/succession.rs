@@ -1,6 +1,6 @@
 //! Which record a source table gets. A record goes with its place in the warehouse, as the stored rows and their past do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use alluvia_model::{Error, Micros, Result, SourceTable, TableId};
 
@@ -21,21 +21,29 @@ pub fn heirs<'a, 'b>(
     let all = stored().chain(record.retired.values()).map(ReplicaRecord::label);
     let mut free: BTreeSet<_> = all.filter(|label| !kept.contains(label)).collect();
 
+    let members = stored().filter(|it| !it.origin.is_empty() && free.contains(&it.label()));
+    let members: BTreeMap<_, _> =
+        members.filter_map(|it| Some(((&it.target, &it.source.as_ref()?.incarnation), it))).collect();
+
     let heir = |candidate: &'a Candidate<'b>| {
         let (source, label) = (candidate.source, candidate.label());
-        let holder = record.holder_of(free.get(&label)?)?;
-        // A table that the file still wants may be gone for a moment only, as during a restore.
-        let may_return =
-            !holder.is_handed_over && holder.source_name != source.name && file.entry(&holder.source_name).is_some();
-        // A member cannot be replaced by a new one, which would only stand beside it.
-        let is_member = !holder.origin.is_empty();
-        if candidate.entry.settings.by_pattern && may_return && !is_member && !is_renamed(holder, source) {
-            return None;
-        }
-        free.remove(&label);
-        Some((candidate, holder.lifecycle.id))
+        // A member that is renamed has another origin, and would otherwise have its rows there under both.
+        let renamed = || {
+            let is_new = !kept.contains(&label) && !candidate.entry.settings.origin.is_empty();
+            members.get(&(&candidate.target, &source.incarnation)).copied().filter(|_| is_new)
+        };
+        let holder = free.get(&label).and_then(|label| record.holder_of(label)).or_else(renamed)?;
+        let is_heir = !candidate.entry.settings.by_pattern || has_given_up_its_place(file, holder, source);
+        (is_heir && free.remove(&holder.label())).then_some((candidate, holder.lifecycle.id))
     };
     candidates.iter().filter(|it| it.obstacle.is_none()).filter_map(heir).collect()
+}
+
+/// A table that the file still wants may be gone for a moment only, as during a restore. But a member gives way even
+/// then, since a new one with its origin could only stand beside it.
+fn has_given_up_its_place(file: &SourceConfig, holder: &ReplicaRecord, to: &SourceTable) -> bool {
+    let may_return = holder.source_name != to.name && file.entry(&holder.source_name).is_some();
+    !may_return || holder.is_handed_over || !holder.origin.is_empty() || is_renamed(holder, to)
 }
 
 fn is_renamed(holder: &ReplicaRecord, source: &SourceTable) -> bool {

@@ -1,7 +1,7 @@
 //! Finding all that would stop the pipeline, while nothing is created on a source or on disk.
 
 use alluvia_iceberg::Warehouse;
-use alluvia_model::{Error, ErrorKind, Result};
+use alluvia_model::{ErrorKind, Result};
 use futures::future::join_all;
 use tokio::task::block_in_place;
 
@@ -11,7 +11,7 @@ use crate::fit::{check_file, layouts, members, review_edits};
 use crate::record::{Record, SourceRecord};
 use crate::runtime::Runtime;
 use crate::selection::Described;
-use crate::sources::{PATIENCE, Sources};
+use crate::sources::{ANSWER_TIMEOUT, Sources, silence};
 
 pub struct Preflight<'a> {
     pub config: &'a PipelineConfig,
@@ -65,9 +65,9 @@ impl Preflight<'_> {
         if self.config.sources.len() == 1 {
             return question.await.map(Some).map_err(|error| file.blame(error));
         }
-        let silent = || Error::transient(format!("it has not answered in {} seconds", PATIENCE.as_secs()));
-        match tokio::time::timeout(PATIENCE, question).await.unwrap_or_else(|_| Err(silent())) {
-            Err(error) if record.claim.is_some() || (error.kind == ErrorKind::Transient && !self.is_edit) => {
+        let is_known = record.claim.is_some() && record.former_name.is_none();
+        match tokio::time::timeout(ANSWER_TIMEOUT, question).await.unwrap_or_else(|_| Err(silence())) {
+            Err(error) if is_known || (error.kind == ErrorKind::Transient && !self.is_edit) => {
                 tracing::warn!("going on without {}", file.blame(error));
                 Ok(None)
             }

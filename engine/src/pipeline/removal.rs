@@ -11,24 +11,19 @@ use crate::config::{PipelineConfig, SourceConfig};
 use crate::maintenance::{Offline, commit_now};
 use crate::record::{Record, SourceRecord};
 use crate::runtime::Runtime;
-use crate::sources::{PATIENCE, Sources};
+use crate::sources::{ANSWER_TIMEOUT, Sources, silence};
+
+const STOP_FIRST: &str = "stop it first";
 
 impl Pipeline {
     /// `alluvia drop`: removes what the pipeline made on one source or on all, and says what that was.
     pub async fn drop_sources(&self, only: Option<&str>) -> Result<Vec<String>> {
-        const REMEDY: &str = "stop it first";
-        self.refuse_if_held(REMEDY)?;
+        self.refuse_if_held(STOP_FIRST)?;
         let (config, mut removed) = (self.config(), Vec::new());
         let (chosen, record) = (config.chosen_sources(only)?, self.record_under(&config).await?);
         let has_claim = |name: &str| record.sources.get(name).is_some_and(|own| own.claim.is_some());
-        let lease = chosen
-            .iter()
-            .any(|source| has_claim(&source.name))
-            .then(|| self.warehouse.try_lease(&holder_name()))
-            .transpose()?;
-        let lease = lease
-            .map(|it| it.map(Arc::new).ok_or_else(|| Error::fatal("the pipeline has just started").remedy(REMEDY)))
-            .transpose()?;
+        let lease =
+            chosen.iter().any(|source| has_claim(&source.name)).then(|| self.lease_while_stopped()).transpose()?;
         for (source, own) in
             record.sources_of(&config).filter(|(source, _)| only.is_none_or(|name| name == source.name))
         {
@@ -43,9 +38,7 @@ impl Pipeline {
 
     /// `alluvia drop --member`: removes a member's rows, changes and history from its merged table.
     pub async fn drop_member(&self, label: String) -> Result<()> {
-        self.refuse_if_held("stop it first")?;
-        let started = || Error::fatal("the pipeline has just started").remedy("stop it first");
-        let lease = Arc::new(self.warehouse.try_lease(&holder_name())?.ok_or_else(started)?);
+        let lease = self.lease_while_stopped()?;
         let (config, warehouse) = (self.config(), self.warehouse.clone());
         on_own_thread(move || {
             let mut record = Record::read(&warehouse)?;
@@ -82,8 +75,9 @@ impl Pipeline {
                 let Some(own) = record.sources.get(&source.name).filter(|own| own.claim.is_some()) else {
                     return Ok(());
                 };
-                let silent = |_| Error::transient("it does not answer");
-                let removed = tokio::time::timeout(PATIENCE, release(earlier, source, own)).await.map_err(silent)??;
+                let removed = tokio::time::timeout(ANSWER_TIMEOUT, release(earlier, source, own))
+                    .await
+                    .map_err(|_| silence())??;
                 removed
                     .iter()
                     .for_each(|what| tracing::info!("removed {what}, as `{}` has left the file", source.name));
@@ -96,6 +90,12 @@ impl Pipeline {
                 );
             }
         }
+    }
+
+    fn lease_while_stopped(&self) -> Result<Arc<Lease>> {
+        self.refuse_if_held(STOP_FIRST)?;
+        let started = || Error::fatal("the pipeline has just started").remedy(STOP_FIRST);
+        self.warehouse.try_lease(&holder_name())?.map(Arc::new).ok_or_else(started)
     }
 
     /// The record with its sources named as in this file.

@@ -15,6 +15,9 @@ use crate::config::{PipelineConfig, SourceConfig};
 pub struct SourceRecord {
     /// The name by which the source knows the pipeline, if not the pipeline's own. It outlasts a rename of the source.
     pub client: Option<String>,
+    /// Its name before a new one took it over, until the source of that name has answered whether it is the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former_name: Option<String>,
     pub claim: Option<Claim>,
     pub position: Option<Position>,
     /// The position as the source's own tools write it.

@@ -11,13 +11,13 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use super::laneless;
+use super::frozen::FrozenMembers;
 use super::purge::Purge;
 use super::setting::Setting;
 use super::stash::Stash;
 use crate::config::EXCEPTIONS_NAME;
 use crate::derived::{DerivedTables, Inputs, Plans};
-use crate::lane::{Cut, Memory, Occasion, Write};
+use crate::lane::{Cut, Memory, Occasion, Verdict, Write};
 use crate::namespace::Namespace;
 use crate::record::Record;
 
@@ -35,8 +35,6 @@ pub struct Committer<'a> {
     /// It has observed writes whose cut has not come, so no commit can be made without that.
     is_ahead: bool,
     has_committed: bool,
-    /// The most that a committed cut has followed.
-    widenings: u64,
     in_flight: Option<InFlight>,
 }
 
@@ -58,13 +56,13 @@ pub struct LandedCut {
     pub lane: usize,
     pub has_read: bool,
     pub is_caught_up: bool,
-    answer: oneshot::Sender<Instant>,
+    answer: oneshot::Sender<Verdict>,
 }
 
 impl Landing {
     /// Lets the lanes acknowledge their sources. One that has failed meanwhile no longer listens.
     pub fn announce(self) {
-        self.cuts.into_iter().for_each(|cut| _ = cut.answer.send(self.next_cut));
+        self.cuts.into_iter().for_each(|cut| _ = cut.answer.send(Verdict::Landed(self.next_cut)));
     }
 }
 
@@ -90,7 +88,6 @@ impl<'a> Committer<'a> {
             purge,
             is_ahead: false,
             has_committed: false,
-            widenings: 0,
             in_flight: None,
         }
     }
@@ -146,15 +143,20 @@ impl<'a> Committer<'a> {
         }
     }
 
+    /// The widenings that the members need, also those that no lane keeps.
+    pub fn survey_members(&self, has_lane: &dyn Fn(&str) -> bool) -> Result<u64> {
+        FrozenMembers { record: &self.record, sink: &self.sink, namespace: &self.namespace, has_lane }.survey()?;
+        Ok(self.namespace.widenings())
+    }
+
     /// Begins a commit of these cuts, each with its lane and the writes that led to it. No other may be in flight.
-    /// `has_lane` says of a source's name whether its lane is running.
+    /// If they publish a widening, `has_lane` says of a source's name whether its lane is running.
     pub fn commit(
         &mut self,
         cuts: Vec<(usize, Box<Cut>, Stash)>,
         next_cut: Instant,
-        has_lane: impl Fn(&str) -> bool,
+        has_lane: Option<&dyn Fn(&str) -> bool>,
     ) -> Result<()> {
-        let widenings = cuts.iter().map(|(_, cut, _)| cut.widenings).fold(self.widenings, u64::max);
         let Setting { config, runtime, .. } = self.setting;
         let (mut record, mut began) = (self.record.clone(), runtime.instant());
         let (mut rewritten, mut stashes, mut landing) =
@@ -166,13 +168,12 @@ impl<'a> Committer<'a> {
             self.plans.set(source, cut.plans);
             rewritten.extend(cut.rewritten);
             stashes.push(stash);
-            landing.cuts.push(LandedCut { lane, has_read, is_caught_up: cut.is_caught_up, answer: cut.landed });
+            landing.cuts.push(LandedCut { lane, has_read, is_caught_up: cut.is_caught_up, answer: cut.verdict });
             began = began.min(cut.began);
         }
-        if std::mem::replace(&mut self.widenings, widenings) < widenings {
-            for (_, source) in record.sources.iter().filter(|(name, _)| !has_lane(name)) {
-                rewritten.extend(laneless::widen(source, &self.sink, &self.namespace, Memory::of(config))?);
-            }
+        if let Some(has_lane) = has_lane {
+            let members = FrozenMembers { record: &record, sink: &self.sink, namespace: &self.namespace, has_lane };
+            rewritten.extend(members.widen(Memory::of(config).bulk)?);
         }
 
         let inputs = Inputs { record: &record, plans: &self.plans, sink: &self.sink };

@@ -7,11 +7,12 @@ use alluvia_iceberg::Writer;
 use alluvia_model::{Error, ErrorKind, Result, Source, SourceTable};
 use futures::FutureExt;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use crate::clock::Timekeeper;
 use crate::lane::{self, Environment, Goal, Instruction, Opening, Report, Reporter};
 use crate::record::Record;
-use crate::runtime::{LONGEST_RETRY, PATIENCE, Task, retry_delay};
+use crate::runtime::{LONGEST_RETRY, MOST_FAILURES, Task, retry_delay};
 
 /// After this many failures in a row, commands no longer wait for a source.
 const DOWN_AFTER: u32 = 5;
@@ -29,6 +30,10 @@ struct Lane {
     state: State,
     /// Dropping it ends the lane.
     instructions: Option<mpsc::UnboundedSender<Instruction>>,
+    /// Ends this run of it alone.
+    stop: CancellationToken,
+    /// It runs only to learn when its source answers.
+    is_unidentified: bool,
     /// Since it last committed what it had read.
     failures: u32,
     error: Option<Error>,
@@ -59,7 +64,9 @@ impl Lanes {
         reports: mpsc::Sender<(usize, Report)>,
     ) -> Self {
         let lane = |(env, first): (Environment, Option<First>)| {
-            let mut lane = Lane { env, state: State::Paused, instructions: None, failures: 0, error: None };
+            let (stop, instructions, error) = Default::default();
+            let mut lane =
+                Lane { env, state: State::Paused, instructions, stop, is_unidentified: false, failures: 0, error };
             match first {
                 Some(first) => lane.wait(lane.env.runtime.instant(), Some(first)),
                 None => lane.env.namespace.set_stalled(true, |_, source| source == lane.env.source.name),
@@ -88,7 +95,9 @@ impl Lanes {
             self.timekeeper.replace(at, source.clone());
             let record = record.sources.get(&env.source.name).cloned().unwrap_or_default();
             let reporter = Reporter { lane: at, sender: self.reports.clone(), runtime: env.runtime.clone() };
-            let (own, opening) = (env.clone(), Opening { source, record, described, reporter, instructions });
+            (lane.stop, lane.is_unidentified) = (env.stop.child_token(), record.former_name.is_some());
+            let own = Environment { stop: lane.stop.clone(), ..env.clone() };
+            let opening = Opening { source, record, described, reporter, instructions };
             let run = move || {
                 let _span = own.source.span().entered();
                 own.runtime.scope(|runtime| lane::run(&Environment { runtime, ..own.clone() }, opening))
@@ -115,22 +124,30 @@ impl Lanes {
 
     /// Fails if the session must end. A pipeline's only source leaves nothing to go on with.
     pub fn on_end(&mut self, at: usize, ended: Result<Option<Writer>>) -> Result<()> {
+        let lane = &mut self.lanes[at];
+        let goes_on = !lane.env.stop.is_cancelled() && lane.instructions.is_some();
+        let is_own = |error: &Error| !matches!(error.kind, ErrorKind::Cache | ErrorKind::Fenced);
         let error = match ended {
+            ended if goes_on && lane.stop.is_cancelled() && ended.as_ref().err().is_none_or(is_own) => {
+                lane.wait(lane.env.runtime.instant(), None);
+                return Ok(());
+            }
+            Ok(_) if goes_on && lane.is_unidentified => {
+                return Err(lane.env.source.blame(Error::transient("it answers now, so every source reconnects")));
+            }
             Ok(writer) => {
                 self.writers.extend(writer);
                 return Ok(());
             }
-            Err(error) if self.lanes.len() == 1 || matches!(error.kind, ErrorKind::Cache | ErrorKind::Fenced) => {
-                return Err(error);
-            }
+            Err(error) if self.lanes.len() == 1 || !is_own(&error) => return Err(error),
             Err(error) => error,
         };
         let lane = &mut self.lanes[at];
         let (env, may_pass) = (lane.env.clone(), error.kind == ErrorKind::Transient);
-        lane.failures = if may_pass { lane.failures + 1 } else { lane.failures.max(PATIENCE) };
+        lane.failures = if may_pass { lane.failures + 1 } else { lane.failures.max(MOST_FAILURES) };
         env.observed.show_source_error(&env.source.name, &error);
         let delay = if may_pass { retry_delay(lane.failures) } else { LONGEST_RETRY };
-        if env.goal == Goal::CatchUp && lane.failures >= PATIENCE {
+        if env.goal == Goal::CatchUp && lane.failures >= MOST_FAILURES {
             env.namespace.set_stalled(true, |_, source| source == env.source.name);
         } else if lane.instructions.is_some() {
             env.source.span().in_scope(|| tracing::warn!(retry_in = ?delay, "{error}"));
@@ -138,6 +155,19 @@ impl Lanes {
         }
         lane.error = Some(env.source.blame(error));
         Ok(())
+    }
+
+    /// Has the chosen lanes end after their next cut, or without it if that does not come soon. They start again.
+    pub fn interrupt(&self, is_chosen: impl Fn(usize) -> bool) {
+        for at in self.indices().filter(|at| self.is_running(*at) && is_chosen(*at)) {
+            let Lane { env, stop, .. } = &self.lanes[at];
+            if !stop.is_cancelled() {
+                env.source
+                    .span()
+                    .in_scope(|| tracing::info!("reconnecting, as the other sources wait for its members"));
+                stop.cancel();
+            }
+        }
     }
 
     /// What a lane has read is durable, so it has recovered from any failure.

@@ -8,7 +8,7 @@
 
 mod committer;
 mod exceptions;
-mod laneless;
+mod frozen;
 mod lanes;
 mod purge;
 mod queue;
@@ -16,6 +16,7 @@ mod requests;
 mod run;
 mod setting;
 mod stash;
+mod widening;
 
 pub use requests::{Location, Rebuilds, Request, Requests};
 pub use run::run;

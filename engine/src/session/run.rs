@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use alluvia_iceberg::{Effort, Sink, Writer};
 use alluvia_model::{Error, ErrorKind, Result};
 use alluvia_pipeline::Materializer;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::committer::{Committer, Landing};
 use super::exceptions;
@@ -16,9 +16,11 @@ use super::queue::{Queue, Waiting};
 use super::requests::{Open, Request, Requests};
 use super::setting::Setting;
 use super::stash::Stash;
+use super::widening::Widening;
 use crate::clock::Timekeeper;
+use crate::config::SourceConfig;
 use crate::derived::DerivedTables;
-use crate::lane::{Cut, Environment, Goal, Memory, Report};
+use crate::lane::{Cut, Environment, Goal, Memory, Report, Verdict};
 use crate::maintenance;
 use crate::namespace::Namespace;
 use crate::record::{Record, SourceRecord};
@@ -38,6 +40,7 @@ struct Session<'a> {
     reports: mpsc::Receiver<(usize, Report)>,
     progress: Vec<Progress>,
     queue: Queue<(Box<Cut>, Stash)>,
+    widening: Widening,
     committer: Committer<'a>,
     requests: &'a mut Requests,
     open: Open<'a>,
@@ -153,13 +156,18 @@ impl<'a> Session<'a> {
             (env, (!is_paused).then(|| (opened, described.remove(&source.name))))
         });
         let ((sender, reports), is_edited) = (mpsc::channel(1), record != stored);
+        let has_members = |file: &Arc<SourceConfig>| {
+            let mut stored = record.sources.get(&file.name).into_iter().flat_map(SourceRecord::stored);
+            file.has_origins() || stored.any(|replica| !replica.origin.is_empty())
+        };
         Ok(Some(Self {
             setting,
             state,
             lanes: Lanes::new(lanes.collect(), timekeeper, sender),
             reports,
             progress: config.sources.iter().map(|_| Progress::default()).collect(),
-            queue: Queue::new(config.sources.iter().map(|source| source.has_origins()), config.commit_interval()),
+            queue: Queue::new(config.sources.len(), config.commit_interval()),
+            widening: Widening::new(config.sources.iter().map(has_members)),
             committer: Committer::new(
                 setting,
                 namespace,
@@ -209,7 +217,9 @@ impl<'a> Session<'a> {
                 return Err(Error::new(ErrorKind::Fenced, "another process has taken the lease"));
             }
             let (is_idle, queue) = (self.committer.is_idle(), &self.queue);
-            self.lanes.start_due(self.committer.record(), |lane| is_idle && !queue.has(lane))?;
+            let may_start = is_idle && !self.widening.is_pending();
+            self.lanes.start_due(self.committer.record(), |lane| may_start && !queue.has(lane))?;
+            self.lanes.interrupt(|lane| self.widening.is_overdue(lane, runtime.instant()));
             if is_idle {
                 self.open.answer(&mut self.committer)?;
                 self.close_if_caught_up();
@@ -247,24 +257,47 @@ impl<'a> Session<'a> {
     fn commit_if_due(&mut self) -> Result<()> {
         let (now, is_running) = (self.setting.runtime.instant(), |lane| self.lanes.is_running(lane));
         let is_wanted = self.open.wants_commit(&self.committer) || self.committer.derived().has_built();
-        let is_due = self.queue.due_at(is_running).is_some_and(|due| due <= now);
+        let is_due = self.due_at().is_some_and(|due| due <= now);
         if !is_due && (!is_wanted || self.committer.is_ahead()) {
             if is_wanted && self.queue.is_empty() && !std::mem::replace(&mut self.has_hurried, true) {
                 self.lanes.hurry();
             }
             return Ok(());
         }
+        let lane_of = |name: &str| self.setting.config.sources.iter().position(|source| source.name == name);
+        let has_lane: &dyn Fn(&str) -> bool = &|name| lane_of(name).is_some_and(is_running);
+        let widens = self.widening.is_ready(is_running);
+        if widens {
+            self.widening.want(self.committer.survey_members(has_lane)?);
+            if !self.widening.is_ready(is_running) {
+                self.ask_to_widen();
+                return Ok(());
+            }
+            self.widening.publish();
+        }
         self.has_hurried = false;
-        let (cuts, next_cut) = self.queue.take(now, is_running);
+        let (cuts, next_cut) = self.queue.take(now, is_running, |lane| self.widening.holds(lane, is_running));
         self.open.note_commit();
         let cuts = cuts.into_iter().map(|it| (it.lane, it.cut.0, it.cut.1)).collect();
-        let lane_of = |name: &str| self.setting.config.sources.iter().position(|source| source.name == name);
-        self.committer.commit(cuts, next_cut, |name| lane_of(name).is_some_and(is_running))
+        self.committer.commit(cuts, next_cut, widens.then_some(has_lane))
+    }
+
+    fn due_at(&self) -> Option<Instant> {
+        let is_running = |lane| self.lanes.is_running(lane);
+        self.queue.due_at(is_running, |lane| self.widening.holds(lane, is_running))
+    }
+
+    /// Has the lanes that are behind a held cut make their next ones.
+    fn ask_to_widen(&mut self) {
+        for Waiting { cut: (cut, _), .. } in self.queue.iter_mut().filter(|it| self.widening.is_outgrown(it.lane)) {
+            _ = std::mem::replace(&mut cut.verdict, oneshot::channel().0).send(Verdict::Outgrown);
+        }
+        self.lanes.hurry();
     }
 
     fn wake_at(&self) -> Instant {
         let now = self.setting.runtime.instant();
-        let times = self.queue.due_at(|lane| self.lanes.is_running(lane)).into_iter().chain(self.lanes.next_start());
+        let times = self.due_at().into_iter().chain(self.lanes.next_start());
         times.filter(|time| *time > now).fold(now + TICK, Instant::min)
     }
 
@@ -313,15 +346,11 @@ impl<'a> Session<'a> {
             }
             Report::Cut(cut) => {
                 let Cut { occasion, widenings, began, .. } = *cut;
-                self.queue.push(Waiting {
-                    lane,
-                    occasion,
-                    widenings,
-                    began,
-                    cut: (cut, stash.take().unwrap_or_else(new_stash)),
-                });
-                if self.queue.awaits_widening(|lane| self.lanes.is_running(lane)) {
-                    self.lanes.hurry();
+                let cut = (cut, stash.take().unwrap_or_else(new_stash));
+                self.queue.push(Waiting { lane, occasion, began, cut });
+                self.widening.note_cut(lane, widenings, self.setting.runtime.instant());
+                if self.widening.holds(lane, |lane| self.lanes.is_running(lane)) {
+                    self.ask_to_widen();
                 }
                 Ok(())
             }

@@ -33,7 +33,7 @@ pub struct Daemon {
     world: Arc<World>,
     /// The file that the next session runs, and what ends the present one.
     next: Mutex<(File, CancellationToken)>,
-    running: Mutex<File>,
+    running: Mutex<(File, Arc<PipelineConfig>)>,
     observed: Arc<Observed>,
     orders: Orders,
 }
@@ -42,7 +42,8 @@ impl Daemon {
     pub fn start(world: &Arc<World>, process: u32, file: File) -> Arc<Self> {
         let ((orders, requests), metrics) = (Orders::new(), Metrics::register(&Registry::new(), "simulated").unwrap());
         let (next, observed) = ((file, CancellationToken::new()).into(), Arc::new(Observed::new(metrics)));
-        let daemon = Arc::new(Self { process, world: world.clone(), next, running: file.into(), observed, orders });
+        let running = (file, Arc::new(file.config(world.folder.path()))).into();
+        let daemon = Arc::new(Self { process, world: world.clone(), next, running, observed, orders });
         let own = daemon.clone();
         world.scheduler.spawn_thread(process, Box::new(move || own.run(requests)));
         daemon
@@ -50,14 +51,15 @@ impl Daemon {
 
     fn run(self: Arc<Self>, mut requests: Requests) {
         let (world, runtime) = (&self.world, Runtime::new(self.clone()));
-        let mut warehouse = self.running.lock().config(world.folder.path()).open_warehouse().unwrap();
+        let mut warehouse = self.running.lock().1.open_warehouse().unwrap();
         warehouse.clock = Clock::new(world.clone());
         let lease = Arc::new(warehouse.try_lease(&format!("process {}", self.process)).unwrap().unwrap());
         loop {
             let (file, stop) = self.next.lock().clone();
-            *self.running.lock() = file;
+            let config = Arc::new(file.config(world.folder.path()));
+            *self.running.lock() = (file, config.clone());
             let setting = Setting {
-                config: Arc::new(file.config(world.folder.path())),
+                config,
                 goal: Goal::Follow,
                 adopted: Vec::new(),
                 stop,
@@ -105,7 +107,7 @@ impl Daemon {
 
 /// Whether a fault accounts for an error.
 fn is_caused(error: &str) -> bool {
-    [SIMULATED, "the session has ended", "lease"].iter().any(|cause| error.contains(cause))
+    [SIMULATED, "the session has ended", "lease", "answer"].iter().any(|cause| error.contains(cause))
         && !error.contains("internal")
 }
 
@@ -120,7 +122,8 @@ impl Host for Daemon {
         let failure = || Err(Error::transient(format!("a {SIMULATED} failure of the catalog")));
         let landed = if fate == Fate::Fails { failure() } else { sink.seal(state)?.blocking_recv().unwrap() };
         if landed.is_ok() {
-            let told = world.oracle.lock().check(world.folder.path(), *self.running.lock(), &world.sources);
+            let (file, config) = &*self.running.lock();
+            let told = world.oracle.lock().check(*file, config, &world.sources);
             world.note(format_args!("process {} commits: {told}", self.process));
         }
         let answer = if fate == Fate::Ambiguous { landed.and_then(|()| failure()) } else { landed };

@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use alluvia_model::{Column, ColumnId, ColumnType, Identity, LogPoint, Micros, Op, SourceTable, TableSchema};
+use alluvia_model::{
+    Column, ColumnId, ColumnType, Comparison, Identity, LogPoint, Micros, Op, SourceTable, SourceType, TableSchema,
+};
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 
 use super::scheduler::Scheduler;
@@ -15,6 +17,8 @@ const COLUMNS: [&str; 4] = ["id", "customer_id", "amount", "secret"];
 /// With those that only its kind of table has.
 const FIXED: usize = 6;
 const AMOUNT: ColumnId = ColumnId(3);
+/// Of `orders`, and a number with no declared scale.
+const PRICE: &str = "price";
 /// Few, so that changes keep meeting.
 const KEYS: u64 = 8;
 
@@ -57,6 +61,16 @@ pub fn key_of(row: &Row) -> i64 {
     row[&ColumnId(1)]
 }
 
+/// As the source writes it. A price is a digit, and ten times the power of ten that it is multiplied by.
+pub fn text_of(column: &Column, value: i64) -> String {
+    let (digit, power) = (value.rem_euclid(10), value.div_euclid(10));
+    match usize::try_from(power) {
+        _ if column.name != PRICE => value.to_string(),
+        Ok(zeros) => format!("{digit}{}", "0".repeat(zeros)),
+        Err(_) => format!("0.{}{digit}", "0".repeat(power.unsigned_abs() as usize - 1)),
+    }
+}
+
 impl Table {
     pub fn describe(&self, name: &str) -> SourceTable {
         SourceTable {
@@ -78,17 +92,22 @@ impl Table {
         let array = |column: &Column| -> ArrayRef {
             let values = rows.iter().map(|row| row.get(&column.id).copied());
             match column.kind {
-                ColumnType::Text => Arc::new(StringArray::from_iter(values.map(|it| it.map(|it| it.to_string())))),
+                ColumnType::Text => Arc::new(StringArray::from_iter(values.map(|it| it.map(|it| text_of(column, it))))),
                 _ => Arc::new(Int64Array::from_iter(values)),
             }
         };
         RecordBatch::try_new(self.schema.arrow(), self.schema.columns.iter().map(array).collect()).unwrap()
     }
 
-    fn change(&mut self, dice: &Scheduler) -> Step {
+    /// A price has up to `digits` before or after its point.
+    fn change(&mut self, dice: &Scheduler, digits: u64) -> Step {
         let (key, other) = (dice.below(KEYS) as i64, dice.below(KEYS) as i64);
         let value = |column: &Column| match column.id.0 {
             1 => Some((column.id, key)),
+            _ if column.name == PRICE => {
+                let power = dice.below(if dice.one_in(4) { digits } else { 3 }) as i64;
+                Some((column.id, 10 * if dice.one_in(8) { power } else { -power } + 1 + dice.below(9) as i64))
+            }
             5 | 6 => None,
             _ if dice.one_in(6) => None,
             id => Some((column.id, dice.below(if id == 2 { KEYS } else { 1000 }) as i64)),
@@ -167,6 +186,10 @@ impl Database {
         // Otherwise a new tenant's table would be taken for a copy of another kind of table.
         let own = |id| Column::new(id, format!("{}_{id}", name.rsplit('.').next().unwrap()), ColumnType::Long);
         columns.extend((COLUMNS.len() as u32 + 1..=FIXED as u32).map(own));
+        if name.ends_with("orders") {
+            let text = Column::new(FIXED as u32, PRICE, ColumnType::Text);
+            columns[FIXED - 1] = Column { comparison: Comparison::Number, source_type: SourceType::Numeric, ..text };
+        }
         let schema =
             TableSchema { columns, identity: Identity::Key(vec![ColumnId(1)]), unique: vec![vec![ColumnId(1)]] };
         self.commit(at, |state| {
@@ -176,6 +199,8 @@ impl Database {
     }
 
     pub fn write(&mut self, at: Micros, dice: &Scheduler) -> String {
+        // Prices outgrow their column several times in a run, and at last every decimal.
+        let digits = 3 + self.log.len() as u64 / 3;
         self.commit(at, |state| {
             let step = |_| {
                 let (name, table) = dice.pick(state.iter_mut()).unwrap();
@@ -183,7 +208,7 @@ impl Database {
                     table.rows.clear();
                     return (name.clone(), Step::Truncate);
                 }
-                (name.clone(), table.change(dice))
+                (name.clone(), table.change(dice, digits))
             };
             (0..=dice.below(5)).map(step).collect()
         })

@@ -15,7 +15,7 @@ pub struct File {
     pub has_two_sources: bool,
     /// `west` is out of the file for now.
     pub lacks_west: bool,
-    /// Its one source stands under `sources`.
+    /// Its one source stands under `sources`, or its second has another name.
     pub is_named: bool,
     pub hides_secrets: bool,
     pub filters_items: bool,
@@ -55,7 +55,8 @@ impl File {
         let mut text = "name: simulated\nwarehouse: { location: ./warehouse }\ncommit_interval: 1s\n".to_owned();
         text += &if self.has_two_sources {
             let east = format!("east: {{ {east}, tables: {{ {orders}, {items} }} }}");
-            let west = format!("west: {{ {west}, tables: {{ {orders}, {customers} }} }}");
+            let name = if self.is_named { "western" } else { "west" };
+            let west = format!("{name}: {{ {west}, tables: {{ {orders}, {customers} }} }}");
             format!("sources:\n  {east}\n  {}\n", if self.lacks_west { "" } else { &west })
         } else if self.is_named {
             format!("sources:\n  east: {{ {east}, tables: {{ {orders}, {items}, {customers} }} }}\n")

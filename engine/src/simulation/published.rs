@@ -7,7 +7,7 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::TimestampMicrosecondType;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::database::{Row, Table};
+use super::database::{Row, Table, text_of};
 
 /// The values that are not NULL, as text, by column name. A time is its microseconds.
 pub type Values = BTreeMap<String, String>;
@@ -31,6 +31,8 @@ fn values(batch: &RecordBatch) -> Vec<Values> {
             (ArrayFormatter::try_new(column, &options).unwrap(), column.as_primitive_opt::<TimestampMicrosecondType>());
         for (at, row) in rows.iter_mut().enumerate().filter(|(at, _)| column.is_valid(*at)) {
             let text = times.map_or_else(|| formatter.value(at).to_string(), |times| times.value(at).to_string());
+            let is_padded = field.name() == "price" && text.contains('.');
+            let text = if is_padded { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text };
             row.insert(field.name().clone(), text);
         }
     }
@@ -40,7 +42,7 @@ fn values(batch: &RecordBatch) -> Vec<Values> {
 /// A source's row under its table's column names.
 pub fn named(table: &Table, row: &Row) -> Values {
     let columns = table.schema.columns.iter();
-    columns.filter_map(|column| Some((column.name.clone(), row.get(&column.id)?.to_string()))).collect()
+    columns.filter_map(|column| Some((column.name.clone(), text_of(column, *row.get(&column.id)?)))).collect()
 }
 
 pub fn only(row: &Values, columns: &[&str]) -> Values {

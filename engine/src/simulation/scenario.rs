@@ -30,7 +30,8 @@ struct Scenario {
 /// Panics with the seed and its steps if the engine is wrong.
 pub fn run(seed: u64, faults: usize) -> Outcome {
     let world = World::new(seed);
-    let played = catch_unwind(AssertUnwindSafe(|| Scenario::begin(world.clone()).play(faults)));
+    let played =
+        catch_unwind(AssertUnwindSafe(|| Scenario::begin(world.clone(), File::new(&world.scheduler)).play(faults)));
     let (steps, commits) = (world.steps.lock().clone(), world.oracle.lock().commits);
     assert!(
         played.is_ok(),
@@ -41,8 +42,7 @@ pub fn run(seed: u64, faults: usize) -> Outcome {
 }
 
 impl Scenario {
-    fn begin(world: Arc<World>) -> Self {
-        let file = File::new(&world.scheduler);
+    fn begin(world: Arc<World>, file: File) -> Self {
         world.note(format_args!("{file:?}"));
         let (east, west) = (&world.sources[0], &world.sources[usize::from(file.has_two_sources)]);
         for (source, table) in
@@ -70,6 +70,11 @@ impl Scenario {
             self.fault();
         }
 
+        self.recover();
+    }
+
+    fn recover(mut self) {
+        let dice = self.world.scheduler.clone();
         self.world.note("the faults end");
         if std::mem::take(&mut self.file.lacks_west) {
             self.daemon.reconfigure(self.file);
@@ -162,4 +167,26 @@ impl Scenario {
     fn start_next(&mut self) {
         self.daemon = Daemon::start(&self.world, self.daemon.process + 1, self.file);
     }
+}
+
+#[test]
+fn a_shard_that_hangs_inside_a_transaction_holds_up_no_other_that_widens_a_number() {
+    let world = World::new(1);
+    let (dice, [east, west]) = (&world.scheduler, &world.sources);
+    let file = File { has_two_sources: true, has_joins: false, has_views: false, ..File::new(dice) };
+    let scenario = Scenario::begin(world.clone(), file);
+    let write = |source: &Connector, count| {
+        (0..count).for_each(|_| world.note(source.server.lock().database.write(source.now(), dice)));
+    };
+    write(west, 5);
+    dice.run_for(Duration::from_secs(15));
+    west.server.lock().is_silent = true;
+    write(west, 1);
+    dice.run_for(Duration::from_secs(1));
+
+    write(east, 60);
+    dice.run_for(Duration::from_secs(60));
+    assert!(world.oracle.lock().has_all_of(east), "{}", world.steps.lock().join("\n"));
+    west.server.lock().is_silent = false;
+    scenario.recover();
 }

@@ -26,6 +26,8 @@ const RANGES: i64 = 3;
 pub struct Server {
     pub database: Database,
     pub is_down: bool,
+    /// Its stream stands still inside a transaction.
+    pub is_silent: bool,
     /// Raising it cuts the stream that is open.
     pub stream: u64,
     /// How far the pipeline has acknowledged the log. `None` while no log is kept for it.
@@ -82,6 +84,9 @@ impl Connector {
                     Step::Create => continue,
                 };
                 events.send(event).await?;
+                while self.server.lock().is_silent {
+                    self.scheduler.delay(1000).await;
+                }
                 self.scheduler.delay(if self.scheduler.one_in(100) { 1500 } else { 3 }).await;
             }
         }

@@ -41,7 +41,7 @@ impl World {
     pub fn new(seed: u64) -> Arc<Self> {
         let scheduler = Scheduler::new(seed);
         let source = |name| {
-            let server = Server { database: Database::new(), is_down: false, stream: 0, slot: None };
+            let server = Server { database: Database::new(), is_down: false, is_silent: false, stream: 0, slot: None };
             Connector { name, server: Arc::new(server.into()), scheduler: scheduler.clone(), began_at: BEGAN_AT }
         };
         let (sources, folder) = (["east", "west"].map(source), tempfile::tempdir_in("/dev/shm").unwrap());
@@ -51,7 +51,7 @@ impl World {
 
     /// By its name in the file. A file's only source is `east`.
     pub fn source(&self, name: &str) -> &Connector {
-        &self.sources[usize::from(name == "west")]
+        &self.sources[usize::from(name.starts_with("west"))]
     }
 
     pub fn note(&self, step: impl Display) {

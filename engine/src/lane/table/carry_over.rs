@@ -84,7 +84,7 @@ impl Table<'_> {
         if self.try_rework(resume, earlier, earlier).is_ok_and(|rework| !rework.may_differ()) {
             return Ok(true);
         }
-        self.env.runtime.block_on(replay.may_have_forgotten(earlier))
+        self.env.unless_given_up(replay.may_have_forgotten(earlier))
     }
 
     fn try_rework(&self, resume: &ResumePoint, earlier: &SourceTable, next: &SourceTable) -> Result<Rework> {
@@ -243,7 +243,7 @@ impl Table<'_> {
         let Ok(backfill) = self.state.backfill_mut(table) else { return Ok(()) };
         if matches!(backfill.stage, Stage::CarryingOver) {
             backfill.stage = Stage::Direct { from: LogPoint::default() };
-            let end = self.env.runtime.block_on(self.stream.source().mark())?;
+            let end = self.env.unless_given_up(self.stream.source().mark())?;
             self.stream.catch_up(end);
         }
         Ok(())

@@ -76,7 +76,7 @@ impl Table<'_> {
         for start in (0..keys.num_rows()).step_by(chunk) {
             let keys = keys.slice(start, chunk.min(keys.num_rows() - start));
             let mut rows = Vec::new();
-            for read in runtime.block_on(read_keys(runtime, snapshot, &source, keys))? {
+            for read in self.env.unless_given_up(read_keys(runtime, snapshot, &source, keys))? {
                 let (batch, exceptions) = plan.shape_rows(read)?;
                 self.record_exceptions(&exceptions)?;
                 rows.push(batch);

@@ -4,7 +4,6 @@ mod derived;
 mod past;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use alluvia_model::LogPoint;
 use itertools::Itertools;
@@ -14,11 +13,12 @@ use super::database::Database;
 use super::file::{File, LEAST_AMOUNT};
 use super::published::{Values, named, number, only, read};
 use super::source::Connector;
+use crate::config::PipelineConfig;
 use crate::lifecycle::Phase;
 use crate::record::{Record, ReplicaRecord};
 
 /// The columns that no migration or edit touches.
-const STABLE: [&str; 3] = ["id", "customer_id", "amount"];
+const STABLE: [&str; 4] = ["id", "customer_id", "amount", "price"];
 
 #[derive(Default)]
 pub struct Oracle {
@@ -45,8 +45,7 @@ impl Oracle {
     }
 
     /// Panics unless the last commit is right, and says what it has.
-    pub fn check(&mut self, folder: &Path, file: File, sources: &[Connector; 2]) -> String {
-        let config = file.config(folder);
+    pub fn check(&mut self, file: File, config: &PipelineConfig, sources: &[Connector; 2]) -> String {
         let checkpoint = config.open_warehouse().unwrap().checkpoint().unwrap().unwrap();
         let record = Record::of(&checkpoint).unwrap();
         let tables: BTreeMap<_, _> =
@@ -54,7 +53,7 @@ impl Oracle {
         let mut told = Vec::new();
         assert!(record.sources.len() <= 1 + usize::from(file.has_two_sources), "a source has two records");
         for (name, own) in &record.sources {
-            let (source, settings) = (&sources[usize::from(name == "west")], config.source(name));
+            let (source, settings) = (&sources[usize::from(name.starts_with("west"))], config.source(name));
             self.lost_logs.extend(settings.is_none().then_some(source.name));
             let (server, position) = (source.server.lock(), own.position.as_ref().map(|position| position.point));
             told.push(format!("{} at {:?}", source.name, position.map(|point| point.0)));
@@ -123,10 +122,16 @@ impl Oracle {
         seen.rows = stable;
     }
 
+    /// Whether the last commit has all of a source's log.
+    pub fn has_all_of(&self, source: &Connector) -> bool {
+        let position = self.record.sources.get(source.name).and_then(|own| own.position.as_ref());
+        position.is_some_and(|position| position.point == source.server.lock().database.end())
+    }
+
     /// Whether the last commit has every table that the file asks for, live and at the end of its log.
     pub fn is_caught_up(&self, file: File, sources: &[Connector; 2]) -> bool {
         let has_all = self.record.sources.iter().all(|(name, own)| {
-            let database = &sources[usize::from(name == "west")].server.lock().database;
+            let database = &sources[usize::from(name.starts_with("west"))].server.lock().database;
             let live = own.replicas.values().filter(|replica| replica.lifecycle.phase == Phase::Live);
             own.position.as_ref().is_some_and(|it| it.point == database.end())
                 && live.count() == database.at(database.end()).len()
