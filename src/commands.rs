@@ -24,7 +24,8 @@ pub async fn verify(file: &Path, repair: bool, json: bool) -> Result<Ending> {
     outcome.assertions = alluvia_engine::check_assertions(&config, config.memory_limit()).await;
     report::print(&if json { report::json(&outcome)? } else { report::verified(&outcome) })?;
     let is_equal = outcome.reports.iter().all(|report| report.is_equal() || outcome.reloaded.contains(&report.table));
-    let is_whole = outcome.unchecked.iter().all(|table| matches!(table.state, TableState::Skipped(_)));
+    let is_whole = outcome.unread_sources.is_empty()
+        && outcome.unchecked.iter().all(|table| matches!(table.state, TableState::Skipped(_)));
     Ok(Ending::fine_if(is_equal && is_whole && outcome.assertions.iter().all(|it| it.holds == Some(true))))
 }
 

@@ -131,7 +131,10 @@ pub fn verified(outcome: &Outcome) -> String {
         let cause = it.state.cause().map(|cause| format!(": {cause}")).unwrap_or_default();
         format!("{}: not compared, as it is {}{cause}", it.table, it.state.name())
     });
+    let unread = outcome.unread_sources.iter().map(|(name, cause)| format!("Source {name}: not compared: {cause}"));
     let repaired = outcome.reloaded.iter().map(|table| format!("{table}: repaired"));
     let assertions = outcome.assertions.iter().map(ToString::to_string);
-    printable_lines(&reports.chain(unchecked).chain(repaired).chain(assertions).collect::<Vec<_>>().join("\n"))
+    printable_lines(
+        &reports.chain(unchecked).chain(unread).chain(repaired).chain(assertions).collect::<Vec<_>>().join("\n"),
+    )
 }

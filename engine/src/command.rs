@@ -1,10 +1,11 @@
 //! What an operator can ask of whoever holds the lease, and how it gets there.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use alluvia_iceberg::{Lease, Warehouse};
-use alluvia_model::{Error, Result, TableState};
+use alluvia_model::{Cause, Error, Result, TableState};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -69,6 +70,9 @@ impl Outcome {
 pub struct Outcome {
     pub reports: Vec<TableReport>,
     pub unchecked: Vec<Unchecked>,
+    /// The sources that `verify` could not ask, as they are down or paused.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unread_sources: BTreeMap<String, Cause>,
     pub reloaded: Vec<String>,
     /// Run by the process that asked for `verify`, from its own file.
     #[serde(default)]

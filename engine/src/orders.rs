@@ -1,13 +1,13 @@
 //! Carrying out `reload`, `verify` and `optimize`, as a series of requests to whichever session is running.
 
-use alluvia_model::{Error, Result, TableState, edit_hint};
+use alluvia_model::{Error, Result, edit_hint};
 use futures::future::join_all;
 use itertools::Itertools;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use crate::command::{Command, Order, Outcome, Unchecked};
+use crate::command::{Command, Order, Outcome};
 use crate::lane::{Found, Instruction, Reloads, Reply};
 use crate::session::{Location, Rebuilds, Request, Requests};
 
@@ -119,10 +119,7 @@ impl Orders {
                     differing.extend((!verified.differing.is_empty()).then_some((source, verified.differing)));
                 }
                 Err(error) if is_alone => return Err(error),
-                Err(error) => outcome.unchecked.push(Unchecked {
-                    table: format!("the source {source}"),
-                    state: TableState::Suspended(error.cause),
-                }),
+                Err(error) => _ = outcome.unread_sources.insert(source, error.cause),
             }
         }
         let has_damage = outcome.reports.iter().any(|report| report.damage.is_some());

@@ -30,8 +30,10 @@ pub struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    /// Gives each of the file's sources its record, and stops the tables of the others.
-    pub async fn adopt(&self, record: &mut Record) -> Result<()> {
+    /// Gives each of the file's sources its record, and stops the tables of the others. Returns the sources that
+    /// were found to be renamed, each with its former name.
+    pub async fn adopt(&self, record: &mut Record) -> Result<Vec<(String, String)>> {
+        let mut renamed = Vec::new();
         let unconfirmed = record.sources.extract_if(.., |_, own| own.former_name.is_some()).collect_vec();
         record
             .sources
@@ -41,9 +43,7 @@ impl Sources<'_> {
         {
             let former = self.former_name(source, record).await.map_err(|error| source.blame(error))?;
             let own = former.and_then(|(name, has_answered)| {
-                if has_answered {
-                    tracing::debug!("the source `{}` goes on from `{name}`, as it is the same database", source.name);
-                }
+                renamed.extend(has_answered.then(|| (source.name.clone(), name.clone())));
                 let own = record.sources.remove(&name)?;
                 Some(SourceRecord { former_name: (!has_answered).then_some(name), ..own })
             });
@@ -61,7 +61,7 @@ impl Sources<'_> {
         record.sources.retain(|name, source| {
             self.config.source(name).is_some() || source.claim.is_some() || source.stored().next().is_some()
         });
-        Ok(())
+        Ok(renamed)
     }
 
     fn new_record(&self, source: &SourceConfig, record: &Record) -> SourceRecord {

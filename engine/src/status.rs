@@ -286,9 +286,19 @@ impl Known<'_> {
 /// Each table's state as a reader cares about it: one that is reloaded beside its live rows is live.
 pub fn table_states(checkpoint: &Checkpoint) -> Result<BTreeMap<String, TableState>> {
     let record = Record::of(checkpoint)?;
-    let state = |it: &Lifecycle| if it.phase.is_current() { TableState::Live } else { it.phase.state() };
+    let state = |table: &Listed<'_>| {
+        let Lifecycle { id, phase, .. } = table.lifecycle;
+        let member = table.replicas.iter().find(|(_, it)| table.is_merged() && it.lifecycle.id == *id);
+        match (phase.state(), member) {
+            _ if phase.is_current() => TableState::Live,
+            (TableState::Suspended(Cause { what, remedy }), Some((_, member))) => {
+                TableState::Suspended(Cause { what: format!("in its member `{}`, {what}", member.label()), remedy })
+            }
+            (state, _) => state,
+        }
+    };
     let left_behind = TableState::Skipped(Cause::plain("the pipeline no longer writes it"));
     let stored = checkpoint.table_names().into_iter().filter(|name| name != EXCEPTIONS_NAME);
     let stored = stored.map(|name| (name, left_behind.clone()));
-    Ok(stored.chain(record.listed().into_iter().map(|table| (table.name, state(table.lifecycle)))).collect())
+    Ok(stored.chain(record.listed().into_iter().map(|table| (table.name.clone(), state(&table)))).collect())
 }

@@ -73,7 +73,10 @@ impl<'a> Cuts<'a> {
             tables.end_upgrade();
         }
         self.widenings = tables.widen_members(point)?;
-        tables.swap(point)?;
+        if tables.swap(point)? {
+            // A copy makes room for the values of the past that it takes over.
+            self.widenings = tables.widen_members(point)?;
+        }
 
         // A late record of one partition says nothing of the others.
         let newest =
@@ -111,7 +114,7 @@ impl<'a> Cuts<'a> {
             Verdict::Landed(next_cut) => self.on_landed(tables, next_cut, unpublished),
             Verdict::Outgrown => {
                 let read = self.in_flight.take().and_then(|in_flight| in_flight.read);
-                self.widenings = tables.widen_members(LogPoint::default())?;
+                self.widenings = tables.widen_members(read.as_ref().map(|read| read.0).unwrap_or_default())?;
                 let occasion = if read.is_some() { Occasion::Urgent } else { Occasion::Opening };
                 self.send(tables, occasion, self.env.runtime.instant(), read)?;
             }

@@ -255,12 +255,13 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// Puts each copy that is exact at this point in place of its table.
-    pub fn swap(&mut self, point: LogPoint) -> Result<()> {
+    /// Puts each copy that is exact at this point in place of its table. Says whether there was one.
+    pub fn swap(&mut self, point: LogPoint) -> Result<bool> {
         let ready: Vec<_> =
             self.states().filter(|(_, state)| state.ready_at(point).is_some()).map(|(id, _)| id).collect();
         let swaps = ready.into_iter().map(|id| self.table(id)?.prepare_swap(point)).collect::<Result<Vec<_>>>()?;
-        swaps.into_iter().flatten().try_for_each(|swap| self.table(swap.table.id)?.promote(swap))
+        let has_any = !swaps.is_empty();
+        swaps.into_iter().flatten().try_for_each(|swap| self.table(swap.table.id)?.promote(swap)).map(|()| has_any)
     }
 
     /// The claim is committed before anything is made under it, so there is no position yet.

@@ -95,7 +95,9 @@ impl<'a> Session<'a> {
         let (stored, scratch) = (Record::read(warehouse)?, state.scratch());
         let (mut record, file) = (stored.clone(), Sources { config, runtime, scratch: &scratch });
         let follow_file = async {
-            file.adopt(&mut record).await?;
+            for (name, former) in file.adopt(&mut record).await? {
+                tracing::info!("the source `{name}` goes on from `{former}`, as it is the same database");
+            }
             file.pass_on(&mut record, &mut described).await;
             Result::<()>::Ok(())
         };

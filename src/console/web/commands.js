@@ -13,9 +13,6 @@ const LABELS = {
   reload: ["Reload", "Reloading…"],
 };
 
-/** `verify` lists a source that it could not ask among the tables, under a name that begins so. */
-const WHOLE_SOURCE = "the source ";
-
 /** By pipeline, command, and table or source: `{ pipeline, order }`, with `data` or `error` once it has ended. */
 const sent = new Map();
 const keyOf = (pipeline, { command, table, source }) => JSON.stringify([pipeline, command, table, source]);
@@ -74,7 +71,7 @@ export function outcomes(pipeline) {
   });
 }
 
-function verified(pipeline, { reports, unchecked, assertions = [] }, dismiss) {
+function verified(pipeline, { reports, unchecked, unread_sources = {}, assertions = [] }, dismiss) {
   const differing = reports.filter((report) => report.missing + report.extra + report.different > 0);
   const broken = assertions.filter((assertion) => !assertion.holds);
   const examples = ({ examples }) => examples.slice(0, 5).map(({ kind, key }) => h("div", `${kind}: `, h("code", key)));
@@ -86,12 +83,12 @@ function verified(pipeline, { reports, unchecked, assertions = [] }, dismiss) {
     examples(it),
   ];
   const passedOver = ({ table, state }) =>
-    table.startsWith(WHOLE_SOURCE)
-      ? h("p", "The source ", h("code", table.slice(WHOLE_SOURCE.length)), " was not compared, as it is not read now.")
-      : h("p", tableLink(pipeline, table), ` was not compared, as it is ${words(state)}.`);
+    h("p", tableLink(pipeline, table), ` was not compared, as it is ${words(state)}.`);
+  const unread = Object.keys(unread_sources);
   const details = [
     differing.length > 0 && grid(["Table", "Missing", "Extra", "Different", "First keys"], differing.map(row)),
     unchecked.map(passedOver),
+    unread.map((name) => h("p", "The source ", h("code", name), " was not compared, as it is not read now.")),
     broken.map(({ name, holds }) =>
       h("p", "The assertion ", h("code", name), holds === false ? " does not hold." : " has not been checked."),
     ),
@@ -105,7 +102,7 @@ function verified(pipeline, { reports, unchecked, assertions = [] }, dismiss) {
     sum(reports, (report) => report.rows),
     "row",
   );
-  const isWhole = !broken.length && unchecked.every(({ state }) => state === "skipped");
+  const isWhole = !broken.length && !unread.length && unchecked.every(({ state }) => state === "skipped");
   return notice(
     isWhole ? "good" : "warn",
     `Equal to the source: ${plural(reports.length, "table")}, ${rows}`,

@@ -20,7 +20,7 @@ fn one_source_is_paused_across_a_restart_and_reloaded_while_the_other_goes_on() 
     assert_eq!(rows(&pipeline, NAMES), "1 Al, 2 Bo");
     assert_eq!(daemon.metric("alluvia_source_paused", &[("source", "shop")]), Some(1.0));
     pipeline.cli(&["reload", "orders"]).exits(1).says("paused");
-    pipeline.cli(&["verify"]).exits(1).says("customers: equal").says("paused");
+    pipeline.cli(&["verify"]).exits(1).says("customers: equal").says("Source shop: not compared").says("paused");
 
     pipeline.cli(&["resume", "--source", "shop"]).ok();
     both.feed(&pipeline);

@@ -32,6 +32,40 @@ fn moving_from_source_to_sources_and_renaming_a_source_copy_nothing() {
 }
 
 #[test]
+fn a_new_name_whose_server_is_down_holds_up_no_other_source_and_is_told_apart_once_it_answers() {
+    let (shop, crm, other) = (Postgres::with(ORDERS), Postgres::with(CUSTOMERS), Postgres::with(ORDERS));
+    let named = |name, server: &Postgres| Several::default().with("crm", crm.clone()).with(name, server.clone());
+    let pipeline = named("shop", &shop).pipeline(WIDE);
+    pipeline.once();
+    let start_without = |name, server: &Postgres, file: &str| {
+        named(name, server).feed(&pipeline);
+        pipeline.configure(file);
+        server.stop();
+        named(name, server).without(name).feed(&pipeline);
+        let daemon = pipeline.start();
+        crm.sql(&format!("update customers set name = '{name}' where id = 1"));
+        daemon.sync();
+        assert_eq!(rows(&pipeline, "select name from customers where id = 1"), name);
+        wait_source(&daemon, name, "down");
+        server.resume();
+        named(name, server).feed(&pipeline);
+        daemon
+    };
+
+    shop.sql("insert into orders values (3, 1)");
+    let daemon = start_without("store", &shop, WIDE);
+    daemon.sync();
+    assert_eq!(rows(&pipeline, NAMES), "1 store, 2 Bo, 3 store");
+    daemon.stop().says("goes on from `shop`").never_says("copying");
+
+    other.sql("alter table orders rename to returns");
+    let daemon = start_without("other", &other, "");
+    daemon.wait_state("returns", "live");
+    daemon.wait_state("orders", "skipped");
+    assert_eq!(rows(&pipeline, "select id from orders"), "1, 2, 3");
+}
+
+#[test]
 fn a_source_is_added_and_removed_by_an_edit_and_its_slot_goes_with_it() {
     let (shop, crm, both) = shop_and_crm();
     let pipeline = both.pipeline("");

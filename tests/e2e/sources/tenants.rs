@@ -157,6 +157,7 @@ fn a_conflict_of_types_names_both_tables_and_leaves_the_other_tenants_flowing() 
         assert_eq!(quantities, "tenant_1 10, tenant_2 1, tenant_3 30", "{table}");
     }
     pipeline.cli(&["verify"]).exits(1).says("not compared");
+    pipeline.cli(&["query", "select count(*) from orders"]).ok().says("in its member `orders[tenant=");
 
     pg.sql("alter table tenant_2.orders alter quantity type int using 20");
     wait_member(&daemon, "orders", "tenant=tenant_2", "live");
@@ -226,6 +227,25 @@ fn a_tenant_that_is_dropped_leaves_its_rows_and_one_of_its_name_takes_their_plac
     wait_member(&daemon, "orders", "tenant=tenant_1", "live");
     daemon.sync();
     tenants.assert_exact();
+}
+
+#[test]
+fn a_tenant_that_is_renamed_takes_its_rows_and_its_past_to_its_new_origin() {
+    let (tenants, daemon) = Tenants::start(2);
+    let Tenants { pg, pipeline } = &tenants;
+    pg.sql("update tenant_1.orders set quantity = 7 where id = 1");
+    pg.sql("alter schema tenant_1 rename to tenant_a; delete from tenant_a.orders where id = 2");
+    wait_member(&daemon, "orders", "tenant=tenant_a", "live");
+    daemon.sync();
+    tenants.assert_exact();
+
+    daemon.stop();
+    pg.sql("alter schema tenant_a rename to tenant_b; update tenant_b.orders set quantity = 8 where id = 1");
+    pipeline.once();
+    tenants.assert_exact();
+    let past = "select tenant, quantity from orders_history where id = 1";
+    assert_eq!(rows(pipeline, past), "tenant_2 1, tenant_b 1, tenant_b 7, tenant_b 8");
+    pipeline.cli(&["verify"]).ok();
 }
 
 #[test]

@@ -136,6 +136,39 @@ fn a_topic_gets_each_change_once_fences_a_stale_writer_and_is_mended_when_its_cu
 }
 
 #[test]
+fn a_merged_table_is_one_topic_and_its_members_expire_each_by_its_own_rows() {
+    let tenant = |name| {
+        format!(
+            "create schema {name}; create table {name}.t (id int primary key, v text, at date);
+             insert into {name}.t values (1, '{name}', current_date), (2, 'old', '2001-01-01');"
+        )
+    };
+    let (pg, kafka) = (Postgres::with(&(tenant("a") + &tenant("b"))), Kafka::new("merged"));
+    let topic = kafka.topic("t", 1);
+    let file = |more: &str| {
+        format!(
+            "tables:\n  '*.t': {{ origin: {{ tenant: '{{schema}}' }}, partition_by: at{more} }}\n\
+             targets:\n  - {{ type: kafka, brokers: '${{BROKERS}}', topic_prefix: merged }}"
+        )
+    };
+    let pipeline = writer(&pg, &kafka, &file(""));
+    let daemon = pipeline.start();
+    let kept = || {
+        delivered(&daemon);
+        let last: std::collections::BTreeMap<_, _> =
+            topic.records().into_iter().map(|it| (it.key, it.value.map(payload))).collect();
+        let show = |it: Value| format!("{} {}", it["after"]["tenant"], it["after"]["v"]).replace('"', "");
+        last.into_values().flatten().map(show).collect::<Vec<_>>()
+    };
+    assert_eq!(kept(), ["a a", "a old", "b b", "b old"]);
+    pg.sql("truncate a.t; insert into a.t values (1, 'new', current_date), (3, 'old', '2001-01-01')");
+    assert_eq!(kept(), ["a new", "a old", "b b", "b old"]);
+    daemon.reconfigure(&file(", partition_expiration: 30d"));
+    wait_until("the old rows have expired", || kept() == ["a new", "b b"]);
+    pipeline.cli(&["verify"]).ok();
+}
+
+#[test]
 fn a_topic_that_gains_partitions_stops_its_table_and_one_that_is_made_again_is_sent_whole() {
     let pg = Postgres::with("create table t (id int primary key, v text); insert into t values (1, 'a'), (2, 'b')");
     let kafka = Kafka::new("regrown");

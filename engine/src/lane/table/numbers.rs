@@ -51,7 +51,12 @@ impl Table<'_> {
     pub fn widen_as_members(&mut self, table: TableRef) -> Result<()> {
         let plan = self.plan(table)?;
         let needs = plan.needs_for(&self.env.namespace.widest(&self.record.target, &plan.rows().schema));
-        if needs.is_empty() { Ok(()) } else { self.widen(table, needs, &[]) }
+        if !needs.is_empty() {
+            self.widen(table, needs, &[])?;
+            // Its values may have too many whole digits for that scale, and then all must take text.
+            self.env.namespace.widest(&self.record.target, &self.plan(table)?.rows().schema);
+        }
+        Ok(())
     }
 
     /// `plan`, or another from the same source and lineage that has room for these needs and these tables' values.
