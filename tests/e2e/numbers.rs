@@ -25,6 +25,25 @@ pub fn numbers(pipeline: &Pipeline, column: &str, rest: &str) -> String {
 }
 
 #[test]
+fn a_large_number_and_a_small_one_in_different_batches_share_a_column() {
+    let rows = "select g, case g when 1 then 1e20 when 70000 then 1e-25 end from generate_series(1, 70000) g";
+    let pg = Postgres::with(&format!(
+        "create table copied (id int primary key, n numeric); insert into copied {rows};
+         create table streamed (id int primary key, n numeric)"
+    ));
+    let pipeline = pg.pipeline("");
+    pipeline.once();
+    pg.sql(&format!("insert into streamed {rows}"));
+    pipeline.once();
+    for table in ["copied", "streamed"] {
+        assert_eq!(
+            numbers(&pipeline, "n", &format!("from {table} where n is not null order by id")),
+            pg.value(&format!("select string_agg(n::text, ' ' order by id) from {table}"))
+        );
+    }
+}
+
+#[test]
 fn a_column_widens_with_its_past_and_its_dependents_and_no_copy() {
     let pg = Postgres::with(
         "create table t (id numeric primary key, price numeric, parts numeric[]);

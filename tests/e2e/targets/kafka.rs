@@ -147,7 +147,7 @@ fn a_merged_table_is_one_topic_and_its_members_expire_each_by_its_own_rows() {
     let topic = kafka.topic("t", 1);
     let file = |more: &str| {
         format!(
-            "tables:\n  '*.t': {{ origin: {{ tenant: '{{schema}}' }}, partition_by: at{more} }}\n\
+            "tables:\n  '*.t': {{ target: t, origin: {{ tenant: '{{schema}}' }}, partition_by: at{more} }}\n\
              targets:\n  - {{ type: kafka, brokers: '${{BROKERS}}', topic_prefix: merged }}"
         )
     };

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use alluvia_model::{Cause, CopyRange, Error, ErrorKind, LogPoint, Result, Snapshot, SourceTable, TableRef, Wanted};
-use alluvia_pipeline::TablePlan;
+use alluvia_pipeline::{Needs, TablePlan};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
@@ -123,6 +123,7 @@ impl Table<'_> {
             spool,
             is_resumed,
             is_seamless: false,
+            needs: Needs::default(),
             stage: Stage::AwaitingSnapshot { since: env.runtime.instant() },
             cancel: CancellationToken::new().drop_guard(),
         })));
@@ -211,7 +212,7 @@ impl Table<'_> {
             Product::Copied(at, RangeEnd::GaveWay) => jobs.push_back(Job::Copy(at)),
             Product::Copied(at, RangeEnd::Outgrown(needs)) => {
                 jobs.push_front(Job::Copy(at));
-                self.widen(table, needs, &[])?;
+                self.widen_copy(table, needs)?;
             }
             // A column was widened while it was read.
             Product::Copied(at, RangeEnd::Copied(copied)) if !self.stores.writer().takes(&copied.files) => {

@@ -132,7 +132,7 @@ impl Table<'_> {
         let next = step.and_then(|step| match step {
             Step::Examined { forgotten, ahead } => self.choose_rows(wanted, forgotten, *ahead, check),
             Step::Outgrown(needs, stored, rework) => {
-                self.widen(table, needs, &[])?;
+                self.widen_copy(table, needs)?;
                 self.fill(stored, rework, wanted).map(Some)
             }
             Step::Filled(filled) => {

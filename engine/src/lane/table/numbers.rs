@@ -23,12 +23,27 @@ use super::view::Table;
 impl Table<'_> {
     /// Fits shaped rows by a generation's plan, and widens it first if it must.
     pub(super) fn fit<T>(&mut self, table: TableRef, mut fit: impl FnMut(&TablePlan) -> Fitted<T>) -> Result<T> {
-        let needs = match fit(&*self.plan(table)?)? {
-            Ok(stored) => return Ok(stored),
-            Err(needs) => needs,
-        };
-        self.widen(table, needs, &[])?;
-        fit(&*self.plan(table)?)?.map_err(|_| Error::bug("a widened column has no room"))
+        // Rows that had room before may have none in the next type, and only then say what they need.
+        let mut needs = Needs::default();
+        loop {
+            let known = needs.clone();
+            match fit(&*self.plan(table)?)? {
+                Ok(stored) => return Ok(stored),
+                Err(more) => needs.extend(more),
+            }
+            if needs == known {
+                return Err(Error::bug("a widened column has no room"));
+            }
+            self.widen(table, needs.clone(), &[])?;
+        }
+    }
+
+    /// For rows that a copy will read again. It keeps all that such rows have needed, so the types cannot go in a circle.
+    pub(super) fn widen_copy(&mut self, table: TableRef, more: Needs) -> Result<()> {
+        let needs = &mut self.state.backfill_mut(table)?.needs;
+        needs.extend(more);
+        let needs = needs.clone();
+        self.widen(table, needs, &[])
     }
 
     /// Gives a generation room for these needs and for the values of the tables that it `succeeds`, and brings the

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use alluvia_model::{Bookmark, Cause, Changes, Error, LogPoint, Snapshot, SourceTable, TableRef};
-use alluvia_pipeline::{Replica, TablePlan};
+use alluvia_pipeline::{Needs, Replica, TablePlan};
 use tokio_util::sync::DropGuard;
 
 use crate::spool::Spool;
@@ -48,6 +48,8 @@ pub(super) struct Backfill {
     pub is_resumed: bool,
     /// It holds just what its own table held when that stopped.
     pub is_seamless: bool,
+    /// What the numbers that it has read and not stored have needed.
+    pub needs: Needs,
     pub stage: Stage,
     /// Stops its workers.
     pub cancel: DropGuard,
