@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import arguments
 import memory
+import partitions
 import summary
 from measure import WRAPPER, Failure
 from workloads import Bench
@@ -30,7 +31,8 @@ def attempt(bench: Bench, name: str, results: summary.Results) -> None:
             bench.kept.close()
         elif arguments.CONTINUES[name] not in results:
             raise Failure(f"it goes on from {arguments.CONTINUES[name]}, which failed")
-        results[name] = memory.WORKLOADS[name](bench) if name in memory.WORKLOADS else getattr(bench, name)()
+        apart = memory.WORKLOADS | partitions.WORKLOADS
+        results[name] = apart[name](bench) if name in apart else getattr(bench, name)()
         print(results[name].markdown())
     except Failure as failure:
         print(f"Failed: {failure}")

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cascade, Cause, ColumnId, Deferred, Micros, SourceTable, TableRef, TableSchema};
+use crate::{Cascade, Cause, ColumnId, Deferred, Micros, Partitioning, SourceTable, TableRef, TableSchema};
 
 /// A place in the source's log, ordered as commits are. A transaction has the point of its commit. Something that
 /// stands "at" point P, a position or a snapshot, holds exactly the transactions whose point is less than P.
@@ -181,6 +181,10 @@ pub enum Event {
         table: TableRef,
         point: LogPoint,
         committed_at: Micros,
+    },
+    Partitioning {
+        table: TableRef,
+        change: Partitioning,
     },
     /// The table's columns changed in a way that needs no copy; later batches have the new schema. `defaults` has,
     /// for each added column that rows sent so far do not read as NULL, their value as an array of one. It may also

@@ -1,6 +1,7 @@
 //! The words and traits that the parts of Alluvia share. Nothing here does I/O.
 
 mod aggregation;
+mod bounds;
 mod cascade;
 mod change;
 mod change_list;
@@ -15,6 +16,7 @@ mod home;
 mod key;
 mod layout;
 mod nan;
+mod partitioning;
 mod replay;
 mod schema;
 mod setting;
@@ -27,6 +29,7 @@ mod table;
 mod union;
 
 pub use aggregation::{Aggregate, Aggregation, Formula, Measure};
+pub use bounds::{Bounds, Datum, Span};
 pub use cascade::{Action, Cascade, Link, Triggers};
 pub use change::{
     BadKind, BadValue, Changes, Event, LogPoint, OldRows, Op, Position, Rows, UnchangedValues, Unreadable,
@@ -43,12 +46,13 @@ pub use home::Home;
 pub use key::{Key, hash_rows, keys_of};
 pub use layout::{Layout, MAX_CLUSTER_COLUMNS, PartitionBy, TableSpec, Transform};
 pub use nan::with_one_nan;
+pub use partitioning::{Partitioning, SourcePartition};
 pub use replay::{Bookmark, Replay};
 pub use schema::{Column, ColumnId, ColumnType, Comparison, Identity, MAX_PRECISION, TableSchema, UTC};
 pub use setting::{Entries, Interval, Lifetime, Located, Secret, Size, edit_hint, near_miss, split_scheme};
 pub use source::{
     Claim, CopyPart, CopyRange, LogEnd, Request, Snapshot, Source, SourceCatalog, SourceLog, SourceSnapshots, Standing,
-    Wanted,
+    Usage, Wanted,
 };
 pub use source_table::{Shapeless, SourceTable};
 pub use source_type::SourceType;

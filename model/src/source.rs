@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::{
-    Bookmark, Cause, Deferred, Error, EventSender, Generated, Inspection, LogPoint, Micros, Position, Replay, Result,
-    Rows, SourceTable, Survey, TableRef, Unreadable,
+    Bookmark, Cause, ColumnId, Deferred, Error, EventSender, Generated, Inspection, LogPoint, Micros, Position, Replay,
+    Result, Rows, SourceTable, Survey, TableRef, Unreadable,
 };
 
 /// The connector's record of which database it reads and what it made there. It is in the checkpoint before
@@ -40,12 +40,25 @@ pub struct Wanted {
     pub resume: Option<(Bookmark, SourceTable)>,
 }
 
+/// What the engine does with a table's changes. The default allows a connector no short cut.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// The columns that are stored as the source has them. No value of another may be kept in a position.
+    pub plain_columns: Vec<ColumnId>,
+    /// Only its rows at each commit count, and not the changes that led to them.
+    pub needs_only_rows: bool,
+    /// The stream may read a part of it at full speed.
+    pub may_be_read: bool,
+}
+
 /// What the engine asks of a running stream.
 #[derive(Debug)]
 pub enum Request {
     /// Start to send these tables' changes. Each is answered by `Following` or `Unfit`, and the other tables keep
     /// flowing meanwhile. Two generations of one source table may be followed at once.
     Follow(Vec<Wanted>),
+    /// It comes before any cut for the tables that a stream begins with, and for the others after their `Following`.
+    Use(Vec<(TableRef, Usage)>),
     /// Events already in the channel still arrive.
     Unfollow(TableRef),
     /// Send a `Commit` as soon as the stream is between transactions at or past this point, even if nothing changed.

@@ -46,6 +46,8 @@ pub struct TableConfig {
     pub changes: Option<Located<bool>>,
     /// Also keep `T_history`, with every version of each row. Default: `false`.
     pub history: Option<Located<bool>>,
+    /// Postgres only: keep the rows of partitions that are dropped or detached at the source. Default: `false`.
+    pub keep_dropped_partitions: Option<Located<bool>>,
     /// `hour(c)`, `day(c)`, `month(c)`, `year(c)`, `range(c, WIDTH)`, `bucket(c, N)` or a column. `DATE(c)` and
     /// `TIMESTAMP_TRUNC(c, DAY)` work too. `day(_ingested_at)` adds that column. Default: none.
     pub partition_by: Option<Located<PartitionBy>>,
@@ -76,7 +78,7 @@ impl Debug for TableConfig {
         let mut shown = f.debug_struct("TableConfig");
         macro_rules! show {
             ($($key:ident)*) => {
-                let Self { origin: _, $($key),* } = self;
+                let Self { origin: _, keep_dropped_partitions: _, $($key),* } = self;
                 $(shown.field(stringify!($key), $key);)*
             };
         }
@@ -87,6 +89,9 @@ impl Debug for TableConfig {
         );
         if !self.origin.is_empty() {
             shown.field("origin", &self.origin);
+        }
+        if self.keep_dropped_partitions.is_some() {
+            shown.field("keep_dropped_partitions", &self.keep_dropped_partitions);
         }
         shown.finish()
     }

@@ -37,6 +37,7 @@ pub use origin::{Origin, Placeholders};
 pub use paths::{Paths, splits as path_splits};
 pub use plan::{
     Fitted, Lineage, Provenance, Rework, Scales, Stored, TablePlan, TableSettings, holds_past, keeps_deleted_rows,
+    rows_within,
 };
 pub use replica::{Companions, Gap, Replica, Shaped, Takeover};
 pub use view::{ViewConfig, ViewPlan};

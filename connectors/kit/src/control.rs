@@ -51,7 +51,7 @@ impl StreamControl {
                 self.acknowledged = point;
                 return Some(Task::Acknowledge(point));
             }
-            Request::Acknowledge(_) => {}
+            Request::Acknowledge(_) | Request::Use(_) => {}
             Request::Cut { not_before } => _ = self.cuts.insert(not_before),
             Request::Pause => self.state = State::Pausing,
             Request::Resume { cut_at } => {

@@ -83,8 +83,7 @@ impl SourceCatalog for PostgresSource {
     }
 
     async fn clock(&self) -> Result<Option<Micros>> {
-        let (now,) = self.pool.get().await?.evaluate("(extract(epoch FROM clock_timestamp()) * 1000000)::int8").await?;
-        Ok(Some(now))
+        wal::clock(&mut *self.pool.get().await?).await.map(Some)
     }
 }
 

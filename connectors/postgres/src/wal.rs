@@ -1,6 +1,6 @@
 //! Points in the write-ahead log.
 
-use alluvia_model::{LogPoint, Result};
+use alluvia_model::{LogPoint, Micros, Result};
 
 use crate::connection::{Connection, malformed};
 
@@ -12,6 +12,12 @@ pub fn parse(text: &str) -> Result<LogPoint> {
     let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
     let halves = text.split_once('/').and_then(|(high, low)| half(high).zip(half(low)));
     halves.map(|(high, low)| LogPoint(high << 32 | low)).ok_or_else(|| malformed("a log position"))
+}
+
+/// The time by the clock that stamps the log's commits.
+pub async fn clock(connection: &mut Connection) -> Result<Micros> {
+    let (now,) = connection.evaluate("(extract(epoch FROM clock_timestamp()) * 1000000)::int8").await?;
+    Ok(now)
 }
 
 /// A point past every commit so far. The stream may need further writes to reach it.

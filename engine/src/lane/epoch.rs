@@ -3,7 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use alluvia_model::{Cascade, Changes, ColumnId, Error, LogPoint, Micros, Op, Result, SourceTable, TableId, TableRef};
+use alluvia_model::{
+    Cascade, Changes, ColumnId, Error, LogPoint, Micros, Op, Partitioning, Result, SourceTable, TableId, TableRef,
+};
 use arrow::array::ArrayRef;
 
 use super::cascade::Cascades;
@@ -146,6 +148,21 @@ impl<'a> Epoch<'a> {
             self.note_read(&[committed_at]);
         }
         tables.contained(table, |own| own.truncate(table, point, committed_at))
+    }
+
+    /// A live table that cannot follow goes on for the sake of its past, as after a migration.
+    pub fn on_partitioning(&mut self, tables: &mut Tables<'_>, table: TableRef, change: Partitioning) -> Result<()> {
+        if !matches!(change, Partitioning::Listed { .. }) {
+            self.merge_before(tables, table)?;
+        }
+        let Some(mut own) = tables.get(table.id).filter(|own| own.state().generation(table).is_some()) else {
+            return Ok(());
+        };
+        let source = own.source_of(table).cloned();
+        match own.repartition(table, change) {
+            Err(error) if error.kind.stops_one_table() => tables.diverge(table, source, error),
+            followed => followed,
+        }
     }
 
     pub fn on_schema(

@@ -166,7 +166,8 @@ impl<'a> Orders<'a> {
             };
             let tables = replica.tables().into_iter().filter_map(|(name, table)| Some((name, table?.id))).collect();
             let (label, plan, snapshot) = (replica.label(), exact.plan().clone(), snapshot.clone());
-            subjects.push(Subject::Replica { label, tables, source: source.clone(), plan, snapshot });
+            let kept = replica.archive.bounds().filter(|_| replica.archive.keeps_rows());
+            subjects.push(Subject::Replica { label, tables, source: source.clone().into(), plan, kept, snapshot });
             compared.push((source.clone(), replica.target.clone(), (*id, replica.lifecycle.published)));
         }
         let (workers, scratch) = (self.env.config.copy.parallelism(), self.env.state.scratch());

@@ -127,7 +127,8 @@ pub fn run(env: &Environment, opening: Opening) -> Result<Option<Writer>> {
         };
         tracing::info!(position = source.format_position(&position), "following the log");
         lane.tables.stream().request(Request::Acknowledge(position.point));
-        let (keep, streamed) = (lane.tables.generations().map(Generation::table).collect(), source.clone());
+        let (keep, streamed) = (Vec::from_iter(lane.tables.generations().map(Generation::table)), source.clone());
+        lane.tables.tell_usage(&keep)?;
         lane.streaming =
             Some(env.runtime.task(async move { streamed.stream(&claim, position, keep, requested, sender).await }));
         lane.follow(source)
@@ -231,6 +232,7 @@ impl Lane<'_> {
             Event::Changes(changes) => epoch.on_changes(tables, changes)?,
             Event::Cascade(cascade) => epoch.on_cascade(tables, cascade)?,
             Event::Truncate { table, point, committed_at } => epoch.on_truncate(tables, table, point, committed_at)?,
+            Event::Partitioning { table, change } => epoch.on_partitioning(tables, table, change)?,
             Event::Schema { table, source, defaults } => epoch.on_schema(tables, table, source, &defaults)?,
             Event::Following { table, source } => tables.on_following(table, source)?,
             Event::Diverged { table, source, cause } => epoch.diverge(tables, table, Some(source), recopy(cause))?,

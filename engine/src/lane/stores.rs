@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use alluvia_iceberg::{Loss, Savepoint, Writer};
+use alluvia_iceberg::{Loss, Removed, Savepoint, Writer};
 use alluvia_model::{
     Batches, ColumnId, Delta, Fetched, Horizon, Identity, Key, Micros, Result, StoredRows, TableRef, TableSchema,
     TableSpec, TableStore,
@@ -133,10 +133,20 @@ impl Stores {
     /// Removes the rows that have passed a horizon. Returns them, and reads them only if they are asked for.
     pub fn remove_passed(&mut self, table: TableRef, horizon: &Horizon) -> Result<Batches> {
         let removed = self.writer.remove_passed(table, horizon)?;
+        self.report_removed(table, &removed).map(|()| removed.scan())
+    }
+
+    /// Removes rows that the writer has found since the last write to the generation.
+    pub fn remove(&mut self, table: TableRef, found: &Removed) -> Result<()> {
+        self.writer.remove(table, found)?;
+        self.report_removed(table, found)
+    }
+
+    fn report_removed(&mut self, table: TableRef, removed: &Removed) -> Result<()> {
         if let Some(name) = self.input_name(table) {
             removed.scan().try_for_each(|rows| self.report(&name, Delta::new(table, rows?, Vec::new()), true))?;
         }
-        Ok(removed.scan())
+        Ok(())
     }
 
     pub fn schema(&self, table: TableRef) -> Result<Arc<TableSchema>> {

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use alluvia_iceberg::Writer;
-use alluvia_model::{Cause, Claim, Error, LogPoint, Micros, Position, Result, SourceTable, TableId, TableRef, earlier};
+use alluvia_model::{
+    Cause, Claim, Error, LogPoint, Micros, Position, Request, Result, SourceTable, TableId, TableRef, earlier,
+};
 use alluvia_pipeline::TablePlan;
 
 use super::environment::Environment;
@@ -186,6 +188,15 @@ impl<'a> Tables<'a> {
         let check = self.check_before_copy(table.id, &source);
         self.contained(table, |own| check.and_then(|()| own.begin_copy(table, source)))?;
         self.note_hidden(table.id);
+        self.tell_usage(&[table])
+    }
+
+    /// Tells the connector what is done with the changes of those of these generations that take any.
+    pub fn tell_usage(&mut self, tables: &[TableRef]) -> Result<()> {
+        let followed: Vec<_> = tables.iter().filter(|table| self.generation(**table).is_some()).collect();
+        let usage = followed.into_iter().map(|&table| Ok((table, self.table(table.id)?.usage(table)?)));
+        let usage = usage.collect::<Result<_>>()?;
+        self.stream.request(Request::Use(usage));
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! What the engine keeps in the checkpoint. It is committed with the data, so it always describes that data.
 
+mod archive;
 mod companions;
 mod migration;
 mod pipeline;

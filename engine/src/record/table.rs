@@ -10,6 +10,7 @@ use alluvia_model::{
 use alluvia_pipeline::{Lineage, Origin};
 use serde::{Deserialize, Serialize};
 
+use super::archive::Archive;
 use super::companions::{Companion, PerCompanion};
 use super::resume::ResumePoint;
 use crate::lifecycle::{Phase, Until};
@@ -52,6 +53,8 @@ pub struct ReplicaRecord {
     /// Once they exist.
     pub companions: PerCompanion<Option<Companion>>,
     pub next_seq: i64,
+    #[serde(default, skip_serializing_if = "Archive::is_unused")]
+    pub archive: Archive,
     /// An operator has agreed that the next copy may lose what only the warehouse has.
     pub accepts_loss: bool,
     /// Only while the table is not current. With none, it has read nothing since it was frozen.
@@ -192,6 +195,7 @@ impl ReplicaRecord {
             copy: None,
             companions: PerCompanion::default(),
             next_seq: 1,
+            archive: Archive::default(),
             accepts_loss: false,
             divergence: None,
             resume: None,

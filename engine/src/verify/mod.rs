@@ -18,9 +18,9 @@ use std::sync::Arc;
 
 use alluvia_iceberg::Checkpoint;
 use alluvia_model::{
-    Context, CopyPart, ErrorKind, Horizon, Identity, Result, Snapshot, SourceTable, TableId, TableSchema,
+    Bounds, Context, CopyPart, ErrorKind, Horizon, Identity, Result, Snapshot, SourceTable, TableId, TableSchema,
 };
-use alluvia_pipeline::{Derivation, DerivedPlan, TablePlan};
+use alluvia_pipeline::{Derivation, DerivedPlan, TablePlan, rows_within};
 use alluvia_query::Session;
 use arrow::compute::filter_record_batch;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -38,8 +38,10 @@ pub enum Subject {
     Replica {
         label: String,
         tables: Vec<(String, TableId)>,
-        source: SourceTable,
+        source: Arc<SourceTable>,
         plan: Arc<TablePlan>,
+        /// The bounds of dropped partitions whose rows it keeps. Neither side's rows within them are compared.
+        kept: Option<Bounds>,
         snapshot: Arc<dyn Snapshot>,
     },
     Derived {
@@ -81,8 +83,8 @@ pub async fn compare(
             let (table, id) = own.clone();
             let stored = Origin::Warehouse(blocking(move || tables.member(&table, id)).await?);
             let comparison = match subject {
-                Subject::Replica { label, source, plan, snapshot, .. } => {
-                    Comparison::of_replica(label, stored, &snapshot, source, plan).await?
+                Subject::Replica { label, source, plan, kept, snapshot, .. } => {
+                    Comparison::of_replica(label, stored, &snapshot, source, plan, kept).await?
                 }
                 Subject::Derived { name, plan: Derivation::Join(plan), horizon, .. } => {
                     let session = Session::new(checkpoint.clone(), join::DATASET, memory_bytes, Some(&scratch))?;
@@ -137,12 +139,13 @@ impl Comparison {
         table: String,
         stored: Origin,
         snapshot: &Arc<dyn Snapshot>,
-        source: SourceTable,
+        source: Arc<SourceTable>,
         plan: Arc<TablePlan>,
+        kept: Option<Bounds>,
     ) -> Result<Self> {
         let key = naming_columns(&plan.rows().schema);
         let names = names(&plan.rows().schema, &key);
-        let (ranges, source) = (snapshot.ranges(&source, RANGE_BYTES).await?, Arc::new(source));
+        let ranges = snapshot.ranges(&source, RANGE_BYTES).await?;
         let ranges = ranges.into_iter().map(|range| Origin::Source {
             snapshot: snapshot.clone(),
             table: source.clone(),
@@ -151,7 +154,10 @@ impl Comparison {
         });
         let origins: Vec<_> = std::iter::once(stored).chain(ranges).collect();
         let prepare: Prepare = Arc::new(move |batch| {
-            let batch = plan.replicated(batch)?;
+            let mut batch = plan.replicated(batch)?;
+            if let Some(kept) = &kept {
+                batch = filter_record_batch(&batch, &(!&rows_within(kept, plan.shaped(), &batch)).into())?;
+            }
             let key = batch.project(&key)?.columns().to_vec();
             Ok(Compared { count: batch.num_rows(), key, values: batch.columns().to_vec() })
         });

@@ -1,9 +1,9 @@
 //! Whether a table's stored rows outlast a change of its source's columns.
 
-use alluvia_model::{ColumnId, Error, Result};
+use alluvia_model::{ColumnId, ColumnType, Error, Result};
 use arrow::array::{Array, ArrayRef};
 
-use super::{Recipe, TablePlan};
+use super::{Output, Recipe, TablePlan};
 use crate::expression::cast_values;
 
 impl TablePlan {
@@ -38,6 +38,10 @@ impl TablePlan {
                 }
                 continue;
             }
+            // The rows are converted in one pass, which has no place for a default.
+            if defaults.is_empty() && self.is_rezoned(output, earlier) {
+                continue;
+            }
             if output.slot >= self.source.columns.len() || earlier.slots.iter().any(|was| was.origin == slot.origin) {
                 return Err(changed());
             }
@@ -53,5 +57,23 @@ impl TablePlan {
         }
         stored_defaults.retain(|(_, value)| value.is_valid(0));
         Ok(stored_defaults)
+    }
+
+    /// Whether a column has passed between `timestamp` and `timestamptz`, so that its stored values need only the other
+    /// type. Changes and history would go on in another column, which only a copy fills for their current rows.
+    fn is_rezoned(&self, output: &Output, earlier: &Self) -> bool {
+        let origin = &self.slots[output.slot].origin;
+        let Some(was) = earlier.slots.iter().position(|was| was.origin == *origin) else { return false };
+        let kinds = [(self, output.slot), (earlier, was)].map(|(plan, slot)| {
+            Some(&plan.slots[slot].kind).filter(|_| plan.is_verbatim(slot) && plan.stored_plainly(slot).is_some())
+        });
+        [ColumnType::Timestamp, ColumnType::TimestampTz].iter().all(|kind| kinds.contains(&Some(kind)))
+            && self.changes.is_none()
+            && self.history.is_none()
+    }
+
+    /// Whether the rows stored under `earlier` must be [adopted](Self::adopt), although they are still right.
+    pub fn rezones(&self, earlier: &Self) -> bool {
+        self.outputs.iter().any(|output| self.is_rezoned(output, earlier))
     }
 }

@@ -4,6 +4,7 @@
 //! `compute` read slots. Only then are some slots masked, renamed and stored; nothing else leaves this module's
 //! frames.
 
+mod bounds;
 mod companions;
 mod compile;
 mod decoded;
@@ -56,6 +57,7 @@ use crate::paths::Paths;
 use crate::sap::Decoder;
 use crate::sql_revision::SQL_REVISION;
 
+pub use bounds::rows_within;
 pub use lineage::Lineage;
 pub use numbers::Fitted;
 pub use provenance::Provenance;

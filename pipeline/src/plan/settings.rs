@@ -55,6 +55,10 @@ impl<'a> TableSettings<'a> {
         self.switch(|config| &config.history).is_some()
     }
 
+    pub fn keeps_dropped_partitions(&self) -> bool {
+        self.switch(|config| &config.keep_dropped_partitions).is_some()
+    }
+
     pub fn expiration(&self) -> Option<Duration> {
         self.one(|config| &config.expiration)?.value.0
     }

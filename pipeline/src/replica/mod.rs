@@ -10,6 +10,7 @@ mod generate;
 mod history;
 mod keyed;
 mod keyless;
+mod partitions;
 mod recover;
 mod shape;
 mod sources;

@@ -111,7 +111,7 @@ impl Replica {
     }
 
     /// The previous generation's rows in this one's schema. Those that have expired since were not deleted.
-    fn previous_rows(
+    pub(super) fn previous_rows(
         &self,
         (table, schema): &(TableRef, Arc<TableSchema>),
         live_only: bool,

@@ -9,14 +9,19 @@ use crate::files::{StoredFile, read_rows, scan};
 use crate::format::Value;
 use crate::generation::Generation;
 use crate::shape::Shape;
+use crate::version::LiveFile;
 
-/// Rows that have just left a table.
+/// Rows that leave a table.
 pub struct Removed {
     shape: Arc<Shape>,
     rows: Vec<(Arc<StoredFile>, RoaringBitmap)>,
 }
 
 impl Removed {
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     /// Every column. Nothing is read before it is asked for.
     pub fn scan(&self) -> Batches {
         let spared =
@@ -28,16 +33,25 @@ impl Removed {
 impl Generation {
     /// Changes nothing if it fails.
     pub fn remove_passed(&mut self, horizon: &Horizon) -> Result<Removed> {
-        let shape = self.shape().clone();
-        let mut removed = Vec::new();
+        let passed = self.choose(|live| passed_rows(&live.file, self.shape(), horizon))?;
+        self.remove(&passed);
+        Ok(passed)
+    }
+
+    /// The rows at the positions that `in_file` gives for each file, unless they are deleted already.
+    pub fn choose(&self, in_file: impl Fn(&LiveFile) -> Result<RoaringBitmap>) -> Result<Removed> {
+        let mut chosen = Vec::new();
         for live in self.current.version.files.values() {
-            let rows = passed_rows(&live.file, &shape, horizon)? - &*live.deleted;
-            removed.extend((!rows.is_empty()).then(|| (live.file.clone(), rows)));
+            let rows = in_file(live)? - &*live.deleted;
+            chosen.extend((!rows.is_empty()).then(|| (live.file.clone(), rows)));
         }
-        for (file, rows) in &removed {
+        Ok(Removed { shape: self.shape().clone(), rows: chosen })
+    }
+
+    pub fn remove(&mut self, chosen: &Removed) {
+        for (file, rows) in &chosen.rows {
             Arc::make_mut(&mut self.current.version).delete(file.id, rows);
         }
-        Ok(Removed { shape, rows: removed })
     }
 }
 

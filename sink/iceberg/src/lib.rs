@@ -5,6 +5,7 @@
 //! rows into `files`, `index` finds the rows that a change replaces, `commit` turns the difference between two
 //! versions into Iceberg's `format`, and `optimize` rewrites files and cleans up.
 
+mod bounds;
 mod catalog;
 mod check;
 mod checkpoint;

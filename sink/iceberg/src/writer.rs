@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use alluvia_model::{
-    Batches, ColumnId, Delta, Error, ErrorKind, Fetched, Horizon, Key, Micros, Result, StoredRows, TableRef, TableSpec,
-    TableStore,
+    Batches, Bounds, ColumnId, Delta, Error, ErrorKind, Fetched, Horizon, Key, Micros, Result, StoredRows, TableRef,
+    TableSpec, TableStore,
 };
 use arrow::array::ArrayRef;
 use itertools::Itertools;
@@ -235,6 +235,16 @@ impl Writer {
     /// Removes the rows that have passed a horizon.
     pub fn remove_passed(&mut self, table: TableRef, horizon: &Horizon) -> Result<Removed> {
         self.sound_mut(table)?.remove_passed(horizon)
+    }
+
+    /// Finds the rows within bounds, and changes nothing. Fails with `Recopy` if that cannot be told of a row.
+    pub fn find_within(&self, table: TableRef, bounds: &Bounds) -> Result<Removed> {
+        self.sound(table)?.find_within(bounds)
+    }
+
+    /// Removes rows that were found since the last write to the generation.
+    pub fn remove(&mut self, table: TableRef, found: &Removed) -> Result<()> {
+        self.sound_mut(table).map(|generation| generation.remove(found))
     }
 
     /// A time that no value of a timestamp column is after. `None` if it has none.

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use alluvia_model::{Claim, Event, Home, Position, Request, Result, SourceLog, Standing, TableId, TableRef, Wanted};
+use alluvia_model::{
+    Claim, Event, Home, Partitioning, Position, Request, Result, SourceLog, Standing, TableId, TableRef, Wanted,
+};
 use alluvia_postgres::PostgresSource;
 use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
@@ -101,7 +103,7 @@ const CASES: &[Case] = &[
         update t set a = 4
         restart
         truncate t3; insert into t values (1, 5)",
-        "diverged t (id int, a int); Insert 11,1; Update 21,4; diverged t (id int, a int); Insert 1,5",
+        "diverged t (id int, a int); Insert 11,1; Update 21,4; diverged t (id int, a int); truncated; Insert 1,5",
     ),
 ];
 
@@ -146,11 +148,13 @@ impl Log {
         let (sender, mut sent) = alluvia_model::event_channel(16 << 20);
         let stream = source.stream(claim, position.clone(), events.keys().copied().collect(), receiver, sender);
         let listen = async {
-            let count = wanted.len();
+            let mut count = wanted.len();
             requests.send(Request::Follow(wanted)).unwrap();
-            for _ in 0..count {
-                let Some(Event::Following { table, .. }) = sent.recv().await else { panic!("a table was refused") };
-                events.insert(table, Vec::new());
+            while count > 0 {
+                match sent.recv().await.unwrap() {
+                    Event::Following { table, .. } => (_, count) = (events.insert(table, Vec::new()), count - 1),
+                    other => assert!(render(other).1.is_empty(), "a table was refused"),
+                }
             }
             requests.send(Request::Cut { not_before: source.mark().await.unwrap() }).unwrap();
             while let Some(event) = sent.recv().await {
@@ -178,6 +182,8 @@ fn render(event: Event) -> (TableRef, Vec<String>) {
             let columns = source.schema.columns.iter().map(|it| format!("{} {}", it.name, it.kind)).join(", ");
             (table, format!("diverged {} ({columns})", source.name.split_once('.').unwrap().1))
         }
+        Event::Partitioning { table, change: Partitioning::Listed { .. } } => return (table, Vec::new()),
+        Event::Partitioning { table, change: Partitioning::Truncated { .. } } => (table, "truncated".to_owned()),
         Event::Schema { table, .. } => (table, "Schema".to_owned()),
         Event::Ended { table, .. } => (table, "ended".to_owned()),
         Event::NeedsCopy { table, .. } => (table, "void".to_owned()),

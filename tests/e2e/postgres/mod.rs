@@ -7,6 +7,7 @@ mod extensions;
 mod generated;
 mod history;
 mod migrations;
+mod partitions;
 mod publications;
 mod rows;
 mod slots;

@@ -24,6 +24,8 @@ const PLAIN: &str = "create table t (id int primary key, a int, b varchar(9), c 
 const KEYLESS: &str = "create table t (a int, b text); alter table t replica identity full;
     insert into t values (1, 'x'), (1, 'x'), (2, 'y')";
 const NUMBERS: &str = "create table t (id int primary key, n numeric(5,2)); insert into t values (1, 1.5)";
+const TIMES: &str = "create table t (id int primary key, at timestamp);
+    insert into t values (1, '2024-06-01 12:00:00.5'), (2, '0044-03-15 BC'), (3, null)";
 const ENUM: &str = "create type mood as enum ('sad', 'ok'); create table t (id int primary key, m mood, ms mood[]);
     insert into t values (1, 'sad', '{ok}')";
 const PARTITIONED: &str = "create table t (id int primary key, a int, b int) partition by range (id);
@@ -66,6 +68,20 @@ cases! {
         "insert into t values (3, 30, 'z', 300); alter table t drop c; alter table t add c int;
          insert into t values (4, 40, 'w', 400)",
     ];
+    a_column_that_is_backfilled_takes_the_place_of_another: Kept, PLAIN, [
+        "insert into t values (3, 30, 'z', 300)",
+        "alter table t add d int default 7; update t set d = c + 1 where id > 1; alter table t drop c;
+         insert into t values (4, 40, 'w', 400); alter table t rename d to c",
+        "update t set c = 0 where id = 2",
+    ];
+    timestamptz_under_utc_is_kept: Kept, TIMES, [
+        "insert into t values (4, '2025-01-01')",
+        "set local timezone = 'UTC'; alter table t alter at type timestamptz",
+        "insert into t values (5, '2025-01-01 05:00+05')",
+    ];
+    timestamptz_under_another_zone_is_copied: Copied, TIMES, [
+        "set local timezone = 'Asia/Tokyo'; alter table t alter at type timestamptz",
+    ];
     swapped_names_keep_their_values: Kept, PLAIN, [
         "insert into t values (3, 30, 'z', 300)",
         "alter table t rename a to x; alter table t rename c to a; alter table t rename x to c",
@@ -107,16 +123,16 @@ cases! {
         "create table t4 (like t including all); alter table t attach partition t4 for values from (30) to (40)",
         "insert into t values (21, 5, 6); update t set id = 22 where id = 1",
     ];
-    a_partition_attached_with_rows_is_copied: Copied, PARTITIONED, [
+    a_partition_attached_with_rows_is_read_alone: Kept, PARTITIONED, [
         "create table t3 (like t including all); insert into t3 values (21, 5, 6);
          alter table t attach partition t3 for values from (20) to (30)",
     ];
-    a_dropped_partition_is_copied: Copied, PARTITIONED, ["drop table t2"];
-    a_partition_changed_while_detached_is_copied: Copied, PARTITIONED, [
+    a_dropped_partition_takes_its_rows: Kept, PARTITIONED, ["drop table t2"];
+    a_partition_changed_while_detached_is_read_again: Kept, PARTITIONED, [
         "alter table t detach partition t2; update t2 set a = 99;
          alter table t attach partition t2 for values from (10) to (20)",
     ];
-    a_truncated_partition_is_copied: Copied, PARTITIONED, ["truncate t2"];
+    a_truncated_partition_loses_its_rows: Kept, PARTITIONED, ["truncate t2"];
     truncating_all_partitions_is_kept: Kept, PARTITIONED, ["truncate t; insert into t values (12, 0, 0)"];
     vacuum_full_of_partitions_is_kept: Kept, PARTITIONED, ["vacuum full t"];
     a_partition_unlogged_for_a_time_is_copied: Copied, PARTITIONED, [

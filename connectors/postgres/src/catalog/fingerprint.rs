@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use alluvia_model::{Column, ColumnId, Comparison, TableSchema};
+use alluvia_model::{Bounds, Column, ColumnId, Comparison, TableSchema};
 use serde::{Deserialize, Serialize};
 
 use super::Generation;
@@ -21,7 +21,7 @@ pub struct Fingerprint {
     pub stamps: Vec<Stamp>,
     /// The constraint behind the primary key.
     pub key_constraint: Option<u32>,
-    /// The table itself, or else its partitions at every level.
+    /// The table itself, or else its partitions at every level, in the order of their ids.
     pub parts: Vec<Part>,
     /// The versions of the catalog rows that publish all its changes, and of those that publish its inserts.
     pub membership: [Option<String>; 2],
@@ -62,6 +62,17 @@ pub struct Part {
     pub toast: u32,
     /// Its columns are in the root's order.
     pub is_aligned: bool,
+    /// What it is attached to. Zero for the table itself, and in the first release's positions.
+    #[serde(default)]
+    pub parent: u32,
+    /// Within those of its parent. `None` for a default, and where they are not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bounds: Option<Bounds>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_default: bool,
+    /// It was made as a partition, and has been one ever since.
+    #[serde(skip)]
+    pub is_born: bool,
 }
 
 impl Fingerprint {
@@ -79,7 +90,7 @@ impl Fingerprint {
     }
 
     pub fn part(&self, oid: u32) -> Option<&Part> {
-        self.parts.iter().find(|part| part.oid == oid)
+        self.parts.binary_search_by_key(&oid, |part| part.oid).ok().map(|at| &self.parts[at])
     }
 
     pub fn leaves(&self) -> impl Iterator<Item = &Part> {

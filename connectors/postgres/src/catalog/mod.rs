@@ -1,5 +1,6 @@
 //! Reads the source's catalog, in a few queries however many tables there are.
 
+mod bounds;
 mod fingerprint;
 mod fitness;
 mod generation;
@@ -9,11 +10,13 @@ pub mod settings;
 mod source_type;
 mod survey;
 mod table;
+mod tree;
 mod types;
 
 use std::collections::BTreeMap;
 
 use alluvia_model::{Cause, Comparison, Result, SourceTable};
+pub use bounds::datum;
 pub use fingerprint::{Fingerprint, Part, Stamp};
 pub use generation::{Code, Generation, Lookup};
 pub use publication::{Publication, Publishing};

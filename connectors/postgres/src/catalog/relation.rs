@@ -10,6 +10,8 @@ use super::generation::Expression;
 #[derive(Debug, Deserialize)]
 pub struct Relation {
     pub root: u32,
+    /// Zero for a root.
+    pub parent: u32,
     pub oid: u32,
     pub schema_oid: u32,
     pub schema: String,
@@ -44,7 +46,20 @@ pub struct Relation {
     pub columns: Vec<Attribute>,
     /// `None` inside stands for an expression.
     pub partition_key: Option<Vec<Option<String>>>,
+    /// One for each part of the partition key.
+    pub partition_order: Option<Vec<KeyOrder>>,
+    /// A partition's `FOR VALUES` clause, or `DEFAULT`.
+    pub bounds: Option<String>,
     pub unique_indexes: Vec<UniqueIndex>,
+}
+
+/// How the values of a part of a partition key are compared.
+#[derive(Debug, Deserialize)]
+pub struct KeyOrder {
+    /// The type whose default operator class does it.
+    pub compared_as: Option<u32>,
+    pub is_equal_by_bytes: bool,
+    pub is_sorted_by_bytes: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -1,19 +1,20 @@
 -- Each table and every partition under it. Nothing here locks a user's table, so a migration never stalls it:
--- that rules out pg_partition_tree, pg_relation_size and pg_get_expr.
-WITH RECURSIVE tree (root, oid, kind, link) AS (
-    SELECT c.oid, c.oid, c.relkind, '0'::xid
+-- that rules out pg_partition_tree, pg_relation_size, and pg_get_expr with a relation.
+WITH RECURSIVE tree (root, parent, oid, kind, link) AS (
+    SELECT c.oid, 0::oid, c.oid, c.relkind, '0'::xid
     FROM pg_class c
     JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.relpersistence <> 't' AND c.oid >= 16384
         AND n.nspname NOT IN ('pg_catalog', 'information_schema') AND $filter
     UNION ALL
-    SELECT tree.root, c.oid, c.relkind, i.xmin
+    SELECT tree.root, tree.oid, c.oid, c.relkind, i.xmin
     FROM tree
-    JOIN pg_inherits i ON i.inhparent = tree.oid AND tree.kind = 'p'
+    JOIN pg_inherits i ON i.inhparent = tree.oid AND tree.kind = 'p' AND NOT i.inhdetachpending
     JOIN pg_class c ON c.oid = i.inhrelid
 )
 SELECT
     tree.root::int8,
+    tree.parent::int8,
     c.oid::int8,
     n.oid::int8 AS schema_oid,
     n.nspname AS schema,
@@ -44,10 +45,27 @@ SELECT
     a.missing,
     a.is_born_partition,
     a.columns,
+    pg_get_expr(c.relpartbound, 0) AS bounds,
     (
-        SELECT json_agg(a.attname)
+        SELECT json_agg(json_build_object(
+            'compared_as', CASE WHEN o.opcdefault THEN o.opcintype::int8 END,
+            'is_equal_by_bytes', l.collisdeterministic IS NOT FALSE AND current_setting('server_encoding') = 'UTF8',
+            'is_sorted_by_bytes', k.collation_oid IN ('"C"'::regcollation, '"POSIX"'::regcollation) OR (
+                k.collation_oid = '"default"'::regcollation AND d.datcollate IN ('C', 'POSIX')
+                AND coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') = 'c'
+            )
+        ) ORDER BY k.place)
         FROM pg_partitioned_table p
-        CROSS JOIN unnest(p.partattrs::int2[]) k (attnum)
+        CROSS JOIN unnest(p.partclass::oid[], p.partcollation::oid[]) WITH ORDINALITY k (class_oid, collation_oid, place)
+        JOIN pg_opclass o ON o.oid = k.class_oid
+        LEFT JOIN pg_collation l ON l.oid = k.collation_oid
+        JOIN pg_database d ON d.datname = current_database()
+        WHERE p.partrelid = c.oid
+    ) AS partition_order,
+    (
+        SELECT json_agg(a.attname ORDER BY k.place)
+        FROM pg_partitioned_table p
+        CROSS JOIN unnest(p.partattrs::int2[]) WITH ORDINALITY k (attnum, place)
         LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum
         WHERE p.partrelid = c.oid
     ) AS partition_key,

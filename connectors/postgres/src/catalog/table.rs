@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use alluvia_model::{Cause, Column, ColumnId, Identity, Result, SourceTable, SourceType, TableSchema};
 
+use super::bounds::Columns;
 use super::fingerprint::{Fingerprint, Part};
 use super::fitness::Candidate;
 use super::generation::{Code, Generation};
@@ -102,20 +103,29 @@ impl CatalogContext<'_> {
             unfit_for_updates: key.err(),
             warnings,
         };
+        let columns = Columns { schema: &schema, stamps: &stamps, sql_types: &sql_types };
+        let parents: Vec<_> = candidate.relations().filter(|it| !it.is_leaf()).collect();
+        let bounds =
+            |it: &Relation| columns.bounds(parents.iter().find(|above| above.oid == it.parent)?, it.bounds.as_ref()?);
         let part = |it: &Relation| Part {
             oid: it.oid,
             link: it.link,
             file: it.file,
             toast: it.toast,
             is_aligned: it.names == root.names,
+            parent: it.parent,
+            bounds: bounds(it),
+            is_default: it.bounds.as_deref() == Some("DEFAULT"),
+            is_born: it.is_born_partition,
         };
+        let parts = candidate.relations().skip(is_partitioned.into()).map(part).collect();
         let fingerprint = Fingerprint {
             oid: root.oid,
             last_attnum: root.last_attnum,
             schema: Arc::new(schema.with_source_types(|_| SourceType::Plain)),
             stamps,
             key_constraint: root.primary_key().and_then(|index| index.constraint),
-            parts: candidate.relations().skip(is_partitioned.into()).map(part).collect(),
+            parts,
             membership,
             via_root: is_partitioned && named.is_some_and(|named| named.via_root),
             stays_logged: !is_partitioned && self.publications.iter().flatten().any(|it| it.lists(root.oid)),

@@ -10,7 +10,7 @@ use super::characters::encoding_named;
 use super::{Connection, Fault, malformed};
 
 /// These outrank the server's, the database's and the role's settings, and the URL's `options`.
-const PINNED: [(&str, &str); 19] = [
+const PINNED: [(&str, &str); 20] = [
     // The text of values, which must be the same in the copy and the log.
     ("client_encoding", "UTF8"),
     ("DateStyle", "ISO, YMD"),
@@ -20,6 +20,7 @@ const PINNED: [(&str, &str); 19] = [
     ("extra_float_digits", "3"),
     ("search_path", "pg_catalog"),
     ("quote_all_identifiers", "off"),
+    ("standard_conforming_strings", "on"),
     // A row policy becomes an error instead of a silent filter.
     ("row_security", "off"),
     ("statement_timeout", "0"),

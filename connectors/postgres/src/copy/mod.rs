@@ -5,6 +5,7 @@
 //! the slot is dropped at once and keeps no log. Each range is then read in a transaction of its own under that
 //! snapshot, and locks its table only for that long.
 
+mod attached;
 mod keys;
 mod read;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use alluvia_model::{Context, CopyPart, CopyRange, Error, ErrorKind, LogPoint, Result, Rows, Snapshot, SourceTable};
 use async_trait::async_trait;
+pub use attached::whole_leaf;
 pub use keys::spellings;
 use parking_lot::Mutex;
 pub use read::{Scope, describe, read, take_line};
@@ -54,16 +56,26 @@ pub struct ExportedSnapshot {
 
 impl ExportedSnapshot {
     pub async fn take(target: Arc<Target>, publishing: Publishing) -> Result<Self> {
-        let mut holder = connect(&target, Purpose::Sql).await?;
+        let holder = connect(&target, Purpose::Sql).await?;
         let mut exporter =
             connect(&target, Purpose::Replication { application_name: &target.application_name }).await?;
         let name = format!("alluvia_copy_{}", uuid::Uuid::new_v4().simple());
         let (point, exported) =
             slot::create(&mut exporter, &name, "TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT").await?;
-        let import = |snapshot: &str| format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", literal(snapshot));
-        let held =
-            holder.query(&format!("{}; SELECT pg_export_snapshot()", import(&exported))).await?.concat().concat();
+        let snapshot = Self::import(holder, &exported, point, target.clone(), publishing).await?;
         exporter.query(&format!("DROP_REPLICATION_SLOT {name}")).await?;
+        Ok(snapshot)
+    }
+
+    async fn import(
+        mut holder: Connection,
+        exported: &str,
+        point: LogPoint,
+        target: Arc<Target>,
+        publishing: Publishing,
+    ) -> Result<Self> {
+        let import = |snapshot: &str| format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", literal(snapshot));
+        let held = holder.query(&format!("{}; SELECT pg_export_snapshot()", import(exported))).await?.concat().concat();
         let blockers = watch::Sender::new(Ok(Vec::new()));
         Ok(Self {
             point,

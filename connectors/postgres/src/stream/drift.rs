@@ -1,8 +1,13 @@
 //! Judges the difference between two fingerprints of a table: can the stored rows be kept?
 
-use alluvia_model::{Cause, Column};
+use std::sync::Arc;
 
+use alluvia_model::{Cause, Column, ColumnType};
+
+use super::turnover::{Before, Turnover};
 use crate::catalog::{Fingerprint, Part, Relation, Stamp, Table};
+use crate::copy::ExportedSnapshot;
+use crate::visibility::Visibility;
 
 /// What only a leaf's own rows can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,17 +29,21 @@ impl Question {
     }
 }
 
-/// The questions whose answer was yes.
 #[derive(Default)]
-pub struct Evidence(Vec<(u32, Question)>);
+pub struct Evidence {
+    /// The questions whose answer was yes.
+    answers: Vec<(u32, Question)>,
+    /// The snapshot under which the catalog was read, if a leaf was attached.
+    pub snapshot: Option<(Arc<ExportedSnapshot>, Visibility)>,
+}
 
 impl Evidence {
     pub fn add(&mut self, leaf: u32, question: Question) {
-        self.0.push((leaf, question));
+        self.answers.push((leaf, question));
     }
 
-    fn shows(&self, leaf: u32, question: Question) -> bool {
-        self.0.contains(&(leaf, question))
+    pub fn shows(&self, leaf: u32, question: Question) -> bool {
+        self.answers.contains(&(leaf, question))
     }
 }
 
@@ -45,6 +54,7 @@ pub struct Drift {
     pub needs_horizon: bool,
     /// Leaves with a new file, each with the transaction that made it. The log must show that this was a `TRUNCATE`.
     pub new_files: Vec<(u32, u32)>,
+    pub turnover: Turnover,
 }
 
 /// Why the log from some point between the two does not go on from the log before it.
@@ -57,26 +67,14 @@ pub fn interruption(old: &Fingerprint, new: &Fingerprint, append_only: bool) -> 
 }
 
 /// Fails with the reason for a fresh copy.
-pub fn judge(old: &Fingerprint, table: &Table, evidence: &Evidence, append_only: bool) -> Result<Drift, Cause> {
-    let new = &table.fingerprint;
+pub fn judge(known: &Before<'_>, table: &Table, evidence: &Evidence, append_only: bool) -> Result<Drift, Cause> {
+    let (old, new) = (known.last, &table.fingerprint);
     judge_columns(old, new, append_only).map_err(Cause::plain)?;
-    if old.parts.iter().any(|part| new.part(part.oid).is_none_or(|now| now.link != part.link)) {
-        return Err(Cause::plain("a partition was detached or dropped"));
-    }
-    let mut drift = Drift::default();
-    let is_all_born =
-        table.partitions.iter().all(|it| it.is_leaf() || it.is_born_partition || old.part(it.oid).is_some());
+    let mut drift = Drift { turnover: Turnover::between(known, table, evidence)?, ..Drift::default() };
     for leaf in new.leaves().filter_map(|leaf| table.relation(leaf.oid)) {
         let before = old.part(leaf.oid);
-        if before.is_none() && evidence.shows(leaf.oid, Question::IsEmpty) {
-            // A default from before it was attached would be taken for that of the table's new column.
-            if !leaf.is_born_partition && !leaf.missing.is_empty() && old.last_attnum != new.last_attnum {
-                return Err(Cause::plain("a column was added and a partition was attached"));
-            }
+        if evidence.shows(leaf.oid, Question::IsEmpty) || drift.turnover.arrival_of(leaf.oid).is_some() {
             continue;
-        }
-        if before.is_none() && !(leaf.is_born_partition && is_all_born) {
-            return Err(Cause::plain(format!("the partition {} was attached with rows in it", leaf.sql_name)));
         }
         // A table's first file has its own number.
         if leaf.file != before.map_or(leaf.oid, |before| before.file) {
@@ -84,6 +82,7 @@ pub fn judge(old: &Fingerprint, table: &Table, evidence: &Evidence, append_only:
         }
     }
     drift.needs_horizon = !drift.new_files.is_empty()
+        || !drift.turnover.is_empty()
         || (&old.schema, old.last_attnum, old.key_constraint) != (&new.schema, new.last_attnum, new.key_constraint)
         || old.parts.len() != new.parts.len()
         || old.stamps.iter().zip(&new.stamps).any(|(old, new)| old.type_oid != new.type_oid)
@@ -93,9 +92,25 @@ pub fn judge(old: &Fingerprint, table: &Table, evidence: &Evidence, append_only:
 
 /// Whether rows between the two fingerprints could have the same layout and yet mean different things.
 pub fn is_ambiguous(old: &Fingerprint, new: &Fingerprint) -> bool {
-    // While a table is without its primary key, two rows may share it.
-    let was_unkeyed = old.key_constraint.is_some() && old.key_constraint != new.key_constraint;
-    was_unkeyed || hides_columns(old, new)
+    was_unkeyed(old, new) || hides_columns(old, new)
+}
+
+/// While a table is without its primary key, two rows may share it.
+fn was_unkeyed(old: &Fingerprint, new: &Fingerprint) -> bool {
+    old.key_constraint.is_some() && old.key_constraint != new.key_constraint
+}
+
+/// The old columns and the added ones together, if a row that has them all would settle what is ambiguous. Such a row,
+/// as a backfill writes, shows that every column was added before it and every one was dropped after it.
+pub fn widest_layout<'a>(old: &'a Fingerprint, new: &'a Fingerprint) -> Option<Vec<&'a Column>> {
+    let added = new.logged().filter(|column| column.id.0 > old.last_attnum);
+    let widest: Vec<_> = old.logged().chain(added).collect();
+    let has_all_added = widest.len() + old.last_attnum as usize == old.stamps.len() + new.last_attnum as usize;
+    let is_plain = old.stamps.iter().chain(&new.stamps).all(|stamp| stamp.generation.is_none());
+    let has_same_parts =
+        old.parts.len() == new.parts.len() && old.parts.iter().all(|part| part.is_aligned && old.lasts(part.oid, new));
+    let had_them = new.logged().all(|column| widest.iter().any(|known| known.id == column.id));
+    (has_all_added && is_plain && has_same_parts && had_them && !was_unkeyed(old, new)).then_some(widest)
 }
 
 /// Whether the count of a row's cells, between the two fingerprints, fails to tell which columns they are.
@@ -134,7 +149,11 @@ fn judge_columns(old: &Fingerprint, new: &Fingerprint, append_only: bool) -> Res
         if version(&old.stamps[at]) != version(stamp) {
             return Err(format!("`{name}` is generated in another way, or no longer"));
         }
-        if old.stamps[at].form != stamp.form || !old.schema.columns[at].kind.widens_to(&column.kind) {
+        // Under UTC, Postgres changes such a type and no stored byte. Under another zone the table gets a new file.
+        let was = &old.schema.columns[at].kind;
+        let is_rezoned =
+            [ColumnType::Timestamp, ColumnType::TimestampTz].iter().all(|it| [was, &column.kind].contains(&it));
+        if !is_rezoned && (old.stamps[at].form != stamp.form || !was.widens_to(&column.kind)) {
             return Err(format!("the type of `{name}` changed"));
         }
         if !old.stamps[at].label_versions.iter().all(|label| stamp.label_versions.binary_search(label).is_ok()) {

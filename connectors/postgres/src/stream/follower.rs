@@ -6,12 +6,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use alluvia_model::{Cause, Changes, ColumnId, Comparison, Error, Event, LogPoint, Result, SourceTable, TableRef};
+use alluvia_model::{
+    Cause, Changes, Column, ColumnId, Comparison, Error, Event, LogPoint, Result, SourceTable, TableRef, Usage,
+};
 use arrow::array::{ArrayRef, AsArray};
+use itertools::Itertools;
 
 use super::batch::Batch;
 use super::drift::{self, Drift};
-use crate::catalog::{Catalog, Fingerprint, Stamp};
+use super::turnover::{Before, Turnover};
+use crate::catalog::{Catalog, Fingerprint, Part, Stamp};
 use crate::decode::decode_one;
 use crate::position::Followed;
 
@@ -33,6 +37,9 @@ pub struct Follower {
     pub batch: Batch,
     /// The last transaction that changed it.
     pub changed_at: Option<LogPoint>,
+    pub usage: Usage,
+    /// The engine has been sent the partitions of `fingerprint`.
+    pub is_listed: bool,
     /// What the log has shown since the last safe place.
     seen: Seen,
 }
@@ -45,11 +52,13 @@ pub struct Window {
     new_files: BTreeMap<u32, u32>,
     /// Former partitions that are published by themselves, so that the log does not say when their rows were ours.
     pub strays: BTreeSet<u32>,
+    turnover: Turnover,
 }
 
 impl Window {
     fn new(start: Fingerprint) -> Self {
-        Self { start, defaults: BTreeMap::new(), new_files: BTreeMap::new(), strays: BTreeSet::new() }
+        let (defaults, new_files, strays, turnover) = Default::default();
+        Self { start, defaults, new_files, strays, turnover }
     }
 }
 
@@ -57,7 +66,10 @@ impl Window {
 struct Seen {
     has_rows: bool,
     written_leaves: BTreeSet<u32>,
-    truncated_by: Option<u32>,
+    /// The most cells that a row has had.
+    most_cells: usize,
+    /// The last transaction that truncated each leaf.
+    truncated_by: BTreeMap<u32, u32>,
     /// Enum values that were not in the fingerprint when they came.
     new_labels: HashSet<(ColumnId, String)>,
 }
@@ -65,7 +77,7 @@ struct Seen {
 impl Follower {
     pub fn new(followed: Followed) -> Self {
         let Followed { table, name, append_only, since, fingerprint, diverged } = followed;
-        let (shape, window, source, ending, changed_at, seen) = Default::default();
+        let (shape, window, source, ending, changed_at, usage, is_listed, seen) = Default::default();
         let batch = Batch::new(&fingerprint);
         Self {
             table,
@@ -80,13 +92,16 @@ impl Follower {
             ending,
             batch,
             changed_at,
+            usage,
+            is_listed,
             seen,
         }
     }
 
     pub fn followed(&self) -> Followed {
         let Self { table, append_only, since, .. } = *self;
-        let (name, fingerprint, diverged) = (self.name.clone(), self.fingerprint.clone(), self.diverged.clone());
+        let (name, mut fingerprint, diverged) = (self.name.clone(), self.fingerprint.clone(), self.diverged.clone());
+        fingerprint.keep_bounds_on(&self.usage.plain_columns);
         Followed { table, name, append_only, since, fingerprint, diverged }
     }
 
@@ -96,7 +111,47 @@ impl Follower {
     }
 
     pub fn covers(&self, relation: u32) -> bool {
-        self.shape().covers(relation)
+        self.shape().covers(relation) || (!self.fingerprint.via_root && self.part(relation).is_some())
+    }
+
+    /// Also one that has left in the window, since its rows may be still to come.
+    pub fn part(&self, oid: u32) -> Option<&Part> {
+        self.shape().part(oid).or_else(|| self.departed().find(|part| part.oid == oid))
+    }
+
+    fn departed(&self) -> impl Iterator<Item = &Part> {
+        self.window.iter().flat_map(|window| window.turnover.departed())
+    }
+
+    /// The fingerprint at the last safe place.
+    pub fn start(&self) -> &Fingerprint {
+        self.window.as_ref().map_or(&self.fingerprint, |window| &window.start)
+    }
+
+    pub fn before(&self) -> Before<'_> {
+        let has_rows = self.seen.has_rows || !self.batch.changes.list.is_empty();
+        Before { start: self.start(), last: &self.fingerprint, has_rows }
+    }
+
+    /// The partitions that have left or joined in the window, unless the table needs a copy anyway.
+    pub fn turnover(&self) -> Option<&Turnover> {
+        Some(&self.window.as_ref()?.turnover).filter(|_| self.diverged.is_none() && self.ending.is_none())
+    }
+
+    pub fn turnover_mut(&mut self) -> Option<&mut Turnover> {
+        Some(&mut self.window.as_mut()?.turnover).filter(|_| self.diverged.is_none() && self.ending.is_none())
+    }
+
+    /// Whether a relation's rows bear on the turnover.
+    pub fn guards(&self, relation: u32) -> bool {
+        self.turnover().is_some_and(|turnover| match self.fingerprint.via_root {
+            true => !turnover.arrivals.is_empty(),
+            false => {
+                turnover.arrival_of(relation).is_some()
+                    || turnover.departure_of(relation).is_some()
+                    || turnover.may_be_succeeded_by(relation, self.start(), &self.fingerprint)
+            }
+        })
     }
 
     pub fn has_generated(&self) -> bool {
@@ -119,16 +174,27 @@ impl Follower {
         self.window.as_ref().is_some_and(|window| drift::is_ambiguous(&window.start, &self.fingerprint))
     }
 
+    /// The [widest layout](drift::widest_layout) of the window, and whether a row has come in it.
+    pub fn widest_layout(&self) -> Option<(Vec<&Column>, bool)> {
+        let widest = drift::widest_layout(self.start(), &self.fingerprint)?;
+        let has_come = self.seen.most_cells == widest.len();
+        Some((widest, has_come))
+    }
+
+    pub fn note_cells(&mut self, count: usize) {
+        self.seen.most_cells = self.seen.most_cells.max(count);
+    }
+
     pub fn note_written(&mut self, leaf: u32) {
         self.seen.written_leaves.insert(leaf);
     }
 
     /// Notes a Truncate message that names some of the table. Says whether it empties all of it.
     pub fn note_truncate(&mut self, relations: &[u32], xid: u32) -> bool {
-        self.seen.truncated_by = Some(xid);
+        let own: Vec<_> = relations.iter().filter(|leaf| self.covers(**leaf)).map(|leaf| (*leaf, xid)).collect();
+        self.seen.truncated_by.extend(own);
         // A leaf that is new in the window may not have existed yet.
-        let start = self.window.as_ref().map_or(&self.fingerprint, |window| &window.start);
-        let mut filled = start.leaves().map(|leaf| &leaf.oid).chain(&self.seen.written_leaves);
+        let mut filled = self.start().leaves().map(|leaf| &leaf.oid).chain(&self.seen.written_leaves);
         relations.contains(&self.fingerprint.oid) || filled.all(|leaf| relations.contains(leaf))
     }
 
@@ -161,6 +227,7 @@ impl Follower {
         let last_attnum = old.last_attnum;
         let window = self.window.get_or_insert(Window::new(old));
         window.new_files.extend(drift.new_files);
+        window.turnover.extend(drift.turnover);
         let mut defaults = Vec::new();
         for (column, stamp) in self.fingerprint.columns().filter(|(column, _)| column.id.0 > last_attnum) {
             let Some(text) = &stamp.missing else { continue };
@@ -169,8 +236,17 @@ impl Follower {
             defaults.push((column.id, decode_one(stamp.codec, text.as_bytes())?.ok_or_else(unheld)?));
             window.defaults.insert(column.id, text.clone());
         }
-        if self.seen.has_rows && self.is_ambiguous() {
+        if self.seen.has_rows && self.is_ambiguous() && self.widest_layout().is_none() {
             return Err(Error::recopy(ambiguous_rows().what));
+        }
+        // Rows that are logged under the root do not say which of two leaves with the same bounds they are of.
+        let is_succeeded = |turnover: &Turnover| {
+            self.fingerprint
+                .leaves()
+                .any(|leaf| turnover.may_be_succeeded_by(leaf.oid, self.start(), &self.fingerprint))
+        };
+        if self.fingerprint.via_root && self.turnover().is_some_and(is_succeeded) {
+            return Err(Error::recopy("a partition was detached or dropped, and another may have taken its place"));
         }
         Ok(defaults)
     }
@@ -188,7 +264,9 @@ impl Follower {
         let kept = kept.map(|(column, stamp)| (column.id, stamp.clone(), column.comparison.clone()));
         kept.chain(retyped).for_each(|(id, stamp, comparison)| shape.retype(id, stamp, comparison));
         shape.follow_generations(&fingerprint);
-        shape.parts.extend(earlier.parts.iter().filter(|part| fingerprint.part(part.oid).is_none()).cloned());
+        let former = earlier.parts.iter().chain(self.departed()).unique_by(|part| part.oid);
+        shape.parts.extend(former.filter(|part| fingerprint.part(part.oid).is_none()).cloned());
+        shape.parts.sort_unstable_by_key(|part| part.oid);
         self.batch = Batch::new(&shape);
         self.shape = Some(shape);
         let old = std::mem::replace(&mut self.fingerprint, fingerprint);
@@ -197,9 +275,10 @@ impl Follower {
 
     /// Notes the strays among the former partitions. Says whether rows of one have been taken for the table's.
     pub fn note_strays(&mut self, catalog: &Catalog) -> bool {
-        let Some((shape, window)) = self.shape.as_ref().zip(self.window.as_mut()) else { return false };
-        let former = shape.leaves().map(|leaf| leaf.oid).filter(|oid| self.fingerprint.part(*oid).is_none());
-        window.strays.extend(former.filter(|oid| catalog.publishes(*oid)));
+        let known = self.shape().parts.iter().chain(self.departed()).filter(|part| part.file != 0).map(|leaf| leaf.oid);
+        let strays = known.filter(|oid| self.fingerprint.part(*oid).is_none() && catalog.publishes(*oid)).collect_vec();
+        let Some(window) = &mut self.window else { return false };
+        window.strays.extend(strays);
         !window.strays.is_disjoint(&self.seen.written_leaves)
     }
 
@@ -217,10 +296,14 @@ impl Follower {
 
     /// The reason, if what the log has shown since the last safe place means that the table needs a copy after all.
     fn take_doubt(&mut self) -> Option<Cause> {
+        let is_unsettled = self.is_ambiguous() && !self.widest_layout().is_some_and(|(_, has_come)| has_come);
         let seen = std::mem::take(&mut self.seen);
         let new_files = self.window.take().map(|window| window.new_files).unwrap_or_default();
-        if new_files.values().any(|maker| Some(*maker) != seen.truncated_by) {
+        if new_files.iter().any(|(leaf, maker)| seen.truncated_by.get(leaf) != Some(maker)) {
             return Some(drift::unlogged_rewrite());
+        }
+        if is_unsettled && seen.has_rows {
+            return Some(ambiguous_rows());
         }
         // A label that was added and renamed between two looks shows in no fingerprint.
         let is_gone = |(id, label): &(ColumnId, String)| {

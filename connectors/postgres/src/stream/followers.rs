@@ -1,16 +1,19 @@
 //! The tables that the stream follows, and every event that the engine is sent about them.
 
-use std::collections::BTreeSet;
+mod partitions;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use alluvia_model::{
-    Cause, ColumnId, Comparison, ErrorKind, Event, EventSender, LogPoint, Op, Result, TableRef, Wanted,
+    Cause, ColumnId, Comparison, ErrorKind, Event, EventSender, LogPoint, Op, Result, TableRef, Usage, Wanted,
 };
 
+pub use self::partitions::{LoggedRow, Moment};
 use super::drift::{self, Drift, Evidence};
 use super::follower::{Follower, ambiguous_rows, stray_rows};
 use super::mapping::Mapping;
-use crate::catalog::{Catalog, Stamp, Table};
+use crate::catalog::{Catalog, Fingerprint, Stamp, Table};
 use crate::connection::oversized_row;
 use crate::decode::pgoutput::{Transaction, Tuples};
 use crate::position::Followed;
@@ -98,7 +101,22 @@ impl Followers {
         let mut follower = Follower::new(followed);
         follower.source = Some(found.source.clone());
         self.all.push(follower);
-        self.send(Event::Following { table, source: found.source.clone() }).await
+        self.send(Event::Following { table, source: found.source.clone() }).await?;
+        self.list_partitions(self.all.len() - 1, true).await
+    }
+
+    pub fn set_usage(&mut self, mut usage: BTreeMap<TableRef, Usage>) {
+        for follower in &mut self.all {
+            usage.remove(&follower.table).into_iter().for_each(|usage| follower.usage = usage);
+        }
+    }
+
+    /// Lists the partitions that the tables had at the position that the stream begins with.
+    pub async fn list_earlier_partitions(&mut self) -> Result<()> {
+        for place in 0..self.all.len() {
+            self.list_partitions(place, false).await?;
+        }
+        Ok(())
     }
 
     pub fn remove(&mut self, table: TableRef) {
@@ -227,7 +245,7 @@ impl Followers {
                 self.flush_one(place).await?;
                 self.send(Event::Truncate { table, point: open.point, committed_at: open.committed_at }).await?;
             } else {
-                self.diverge(table, Cause::plain("some of its partitions were truncated")).await?;
+                self.truncate_leaves(table, relations, open).await?;
             }
         }
         Ok(())
@@ -263,13 +281,16 @@ impl Followers {
         let is_renamed = std::mem::replace(&mut follower.name, name.clone()) != *name;
         // Before the first look, nothing says which source types the engine knows.
         let is_retyped = follower.diverged.is_none() && earlier.is_none_or(|it| it.schema != found.source.schema);
-        let judged = drift::judge(&follower.fingerprint, found, evidence, follower.append_only);
+        let links = |it: &Fingerprint| it.parts.iter().map(|part| (part.oid, part.link)).collect::<Vec<_>>();
+        follower.is_listed &= links(&follower.fingerprint) == links(&found.fingerprint);
+        let judged = drift::judge(&follower.before(), found, evidence, follower.append_only);
         let cause = match (judged, follower.diverged.clone()) {
             _ if is_renamed => Cause::plain(format!("it was renamed to {name}")),
             (Err(cause), _) => cause,
             (Ok(drift), Some(cause)) if drift.needs_horizon => cause,
             (Ok(drift), _) => match self.evolve(place, found, drift, is_retyped).await {
                 Err(error) if error.kind == ErrorKind::Recopy => error.cause,
+                Ok(_) if self.all[place].note_strays(catalog) => stray_rows(),
                 evolved => return evolved,
             },
         };
@@ -306,14 +327,16 @@ impl Followers {
     }
 
     /// Sends all that is held, and ends every window.
-    pub async fn settle(&mut self) -> Result<()> {
+    pub async fn settle(&mut self, at: Moment) -> Result<()> {
         self.flush().await?;
         let ending: Vec<_> = self.iter().filter_map(|it| Some((it.table, it.ending.clone()?))).collect();
         for (table, cause) in ending {
             self.end(table, cause).await?;
         }
         for place in 0..self.all.len() {
-            self.layout_version += u64::from(self.all[place].is_loose());
+            self.settle_partitions(place, at).await?;
+            let follower = &self.all[place];
+            self.layout_version += u64::from(follower.is_loose() || follower.window.is_some());
             if self.all[place].settle() {
                 self.announce(place).await?;
             }

@@ -2,8 +2,8 @@
 //!
 //! The message has no column numbers, and names prove nothing, since they can be swapped. But columns keep their
 //! order, and new ones go last. So where columns were only added or only dropped, their count tells which they are.
-//! Where it does not, the table needs a copy, and until then names will do: an event needs only to have each value
-//! under the name that it had.
+//! Where they were both, a row that has them all tells as much. Otherwise the table needs a copy, and until then names
+//! will do: an event needs only to have each value under the name that it had.
 
 use alluvia_model::{ColumnId, Identity};
 use itertools::Itertools;
@@ -44,7 +44,11 @@ impl Mapping {
     pub fn fit(follower: &Follower, relation: &Relation) -> Option<Self> {
         let now = &follower.fingerprint;
         let then = follower.window.as_ref().map_or(now, |window| &window.start);
-        let ids = column_ids(then, now, relation).filter(|_| !follower.is_ambiguous() && !follower.is_loose())?;
+        let ids = match (follower.is_loose(), follower.is_ambiguous()) {
+            (true, _) => None,
+            (false, true) => ids_around_backfill(follower, relation),
+            (false, false) => column_ids(then, now, relation, is_aligned(follower, relation)),
+        }?;
         let type_in =
             |fingerprint: &Fingerprint, id| Some(fingerprint.stamps[fingerprint.schema.index_of(id)?].type_oid);
         let is_known = |(id, column): (&ColumnId, &RelationColumn)| {
@@ -60,10 +64,11 @@ impl Mapping {
     pub fn loose(follower: &Follower, relation: &Relation) -> Option<Self> {
         let then = follower.window.as_ref().map_or(&follower.fingerprint, |window| &window.start);
         let can_count = follower.ending.is_none() && !drift::hides_columns(then, &follower.fingerprint);
-        let ids = match column_ids(then, follower.shape(), relation).filter(|_| can_count) {
-            Some(ids) => ids.into_iter().map(Some).collect(),
-            None => ids_by_name(then, follower.shape(), relation)?,
-        };
+        let ids =
+            match column_ids(then, follower.shape(), relation, is_aligned(follower, relation)).filter(|_| can_count) {
+                Some(ids) => ids.into_iter().map(Some).collect(),
+                None => ids_by_name(then, follower.shape(), relation)?,
+            };
         Self::of(follower, relation, &ids)
     }
 
@@ -87,8 +92,12 @@ impl Mapping {
     }
 }
 
+fn is_aligned(follower: &Follower, relation: &Relation) -> bool {
+    follower.part(relation.oid).is_none_or(|part| part.is_aligned)
+}
+
 /// Which column each cell is.
-fn column_ids(then: &Fingerprint, now: &Fingerprint, relation: &Relation) -> Option<Vec<ColumnId>> {
+fn column_ids(then: &Fingerprint, now: &Fingerprint, relation: &Relation, is_aligned: bool) -> Option<Vec<ColumnId>> {
     let [first, last] = [then, now].map(|fingerprint| fingerprint.logged().collect_vec());
     let (count, at_first, at_last) = (relation.columns.len(), first.len(), last.len());
     let columns = if (at_first.min(at_last)..=at_last).contains(&count) {
@@ -98,10 +107,24 @@ fn column_ids(then: &Fingerprint, now: &Fingerprint, relation: &Relation) -> Opt
     } else {
         return None;
     };
-    if now.part(relation.oid).is_none_or(|part| part.is_aligned) {
+    if is_aligned {
         return Some(columns.iter().map(|column| column.id).collect());
     }
     relation.columns.iter().map(|sent| Some(columns.iter().find(|column| column.name == sent.name)?.id)).collect()
+}
+
+/// Which column each cell is, by whether the row comes before or after one that has the old and the new columns alike.
+fn ids_around_backfill(follower: &Follower, relation: &Relation) -> Option<Vec<ColumnId>> {
+    let ((widest, has_come), count) = (follower.widest_layout()?, relation.columns.len());
+    let (then, now) = (&follower.start().schema.columns, &follower.fingerprint.schema.columns);
+    if has_come && count < widest.len() {
+        return (count == now.len()).then(|| now.iter().map(|column| column.id).collect());
+    }
+    // If none comes after all, the table is copied. That would not mend the events of a table that keeps them.
+    let may_come = follower.usage.needs_only_rows
+        && count >= then.len()
+        && then.iter().zip(&relation.columns).all(|(column, sent)| column.name == sent.name);
+    Some(widest.get(..count)?.iter().map(|column| column.id).collect()).filter(|_| count == widest.len() || may_come)
 }
 
 /// Which column each cell is, by the names in either fingerprint. A column that came and went between them has none.

@@ -12,6 +12,7 @@ mod mapping;
 mod publisher;
 mod reader;
 mod routes;
+mod turnover;
 mod watch;
 
 use std::sync::Arc;
@@ -62,7 +63,7 @@ pub async fn run(
     let mut publisher = Publisher::start(target.clone(), ownership.publishing());
     let (receiver, writer) = WalReceiver::split(&mut replication, &ownership.slot);
     let (forward, forwarded) = mpsc::unbounded_channel();
-    let watch = Watch::new(control, unseen, ownership.publishing(), detail.reflects_before);
+    let watch = Watch::new(control, target.clone(), unseen, ownership.publishing(), detail.reflects_before);
     let reader = Reader::new(from.point, detail, Followers::new(tables, events), watch, &mut publisher);
     tokio::select! {
         biased;

@@ -9,10 +9,10 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use alluvia_connector_kit::{StreamControl, Task};
-use alluvia_model::{Cause, Event, LogPoint, Op, Request, Result, Wanted};
+use alluvia_model::{Cause, Event, LogPoint, Op, Request, Result, TableRef, Wanted};
 use tokio::sync::mpsc;
 
-use super::followers::Followers;
+use super::followers::{Followers, LoggedRow};
 use super::publisher::{Publisher, Report};
 use super::routes::Routes;
 use super::watch::Watch;
@@ -77,8 +77,13 @@ impl<'a> Reader<'a> {
         let mut tuples = Tuples { encoding: receiver.encoding.clone(), ..Tuples::default() };
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        self.followers.list_earlier_partitions().await?;
         self.watch.look(&mut self.followers).await?;
         self.order_publications();
+        // No row is read before it is known how its table is used.
+        while let Ok(request) = requests.try_recv() {
+            self.request(request);
+        }
         loop {
             self.between_transactions().await?;
             while !self.control.is_paused()
@@ -115,11 +120,32 @@ impl<'a> Reader<'a> {
         if !self.routes.is_bound(relation, open.point, &self.followers) {
             Box::pin(self.routes.bind(relation, open.point, &mut self.followers, &mut self.watch)).await?;
         }
-        let failures = self.followers.push(self.routes.targets(relation), op, open, message, tuples);
+        let failures = if self.routes.is_guarded(relation) {
+            Box::pin(self.push_guarded(open, relation, op, message, tuples)).await?
+        } else {
+            self.followers.push(self.routes.targets(relation), op, open, message, tuples)
+        };
         if !failures.is_empty() || self.followers.is_full() {
             Box::pin(self.followers.drop_and_flush(failures)).await?;
         }
         Ok(())
+    }
+
+    async fn push_guarded(
+        &mut self,
+        open: Transaction,
+        relation: u32,
+        op: Op,
+        message: &[u8],
+        tuples: &Tuples,
+    ) -> Result<Vec<(TableRef, Cause)>> {
+        let (row, mut failures) = (LoggedRow { relation, cells: &tuples.new, message }, Vec::new());
+        for target in self.routes.targets(relation) {
+            if self.followers.admit(target, op, open, &row).await? {
+                failures.extend(self.followers.push(std::slice::from_ref(target), op, open, message, tuples));
+            }
+        }
+        Ok(failures)
     }
 
     /// Handles every message that is not a row.
@@ -137,11 +163,14 @@ impl<'a> Reader<'a> {
                 self.advance(end).await?;
             }
             (Message::Relation(relation), Some(open)) => {
-                self.routes.learn(relation, open.point, &mut self.followers, &mut self.watch).await?;
+                Box::pin(self.routes.learn(relation, open, &mut self.followers, &mut self.watch)).await?;
             }
             (Message::Truncate(relations), Some(open)) => {
                 self.detail.history.last_transaction = Some(open);
                 self.routes.end_description();
+                if self.followers.iter().any(|follower| follower.fingerprint.is_partitioned()) {
+                    Box::pin(self.watch.see_received(&mut self.followers)).await?;
+                }
                 self.followers.truncate(&relations, open).await?;
             }
             (Message::Oversized { relation }, Some(open)) => {
@@ -202,6 +231,9 @@ impl<'a> Reader<'a> {
     }
 
     fn request(&mut self, request: Request) {
+        if let Request::Use(usage) = request {
+            return self.followers.set_usage(usage.into_iter().collect());
+        }
         match self.control.accept(request) {
             Some(Task::Follow(tables)) => {
                 let order = self.publisher.next_order();

@@ -10,7 +10,7 @@ use super::mapping::{Mapping, Origin};
 use super::watch::Watch;
 use crate::connection::malformed;
 use crate::decode::Codec;
-use crate::decode::pgoutput::Relation;
+use crate::decode::pgoutput::{Relation, Transaction};
 
 #[derive(Default)]
 pub struct Routes {
@@ -29,6 +29,8 @@ struct Route {
 struct Binding {
     /// Each follower's position in the list of followers.
     targets: Vec<(usize, Mapping)>,
+    /// One of them [guards](Follower::guards) the relation.
+    is_guarded: bool,
     layout_version: u64,
     /// Where another follower starts.
     until: Option<LogPoint>,
@@ -38,18 +40,18 @@ impl Routes {
     pub async fn learn(
         &mut self,
         relation: Relation,
-        at: LogPoint,
+        open: Transaction,
         followers: &mut Followers,
         watch: &mut Watch<'_>,
     ) -> Result<()> {
-        let oid = relation.oid;
+        let (oid, at) = (relation.oid, open.point);
         self.by_relation.insert(oid, Route { relation, is_used: false, binding: None });
         let Some(root) = self.just_described.replace(oid) else { return Ok(()) };
         // Before it logs a partition's rows under the root, pgoutput describes the root and then the partition. That
         // is the only trace of a partition which has come and gone since the last look.
         let lacking = |followers: &Followers| {
             followers.select(at, |it| {
-                it.fingerprint.via_root && it.fingerprint.oid == root && oid != root && it.shape().part(oid).is_none()
+                it.fingerprint.via_root && it.fingerprint.oid == root && oid != root && it.part(oid).is_none()
             })
         };
         if !lacking(followers).is_empty() {
@@ -57,8 +59,10 @@ impl Routes {
             for table in lacking(followers) {
                 followers.diverge(table, Cause::plain("a partition was detached or dropped")).await?;
             }
+        } else if !followers.select(at, |it| it.fingerprint.via_root && it.fingerprint.oid == root).is_empty() {
+            watch.see_received(followers).await?;
         }
-        Ok(())
+        followers.admit_described(oid, open).await
     }
 
     pub fn end_description(&mut self) {
@@ -79,6 +83,11 @@ impl Routes {
         self.binding(relation).map_or(&[], |binding| &binding.targets)
     }
 
+    #[inline]
+    pub fn is_guarded(&self, relation: u32) -> bool {
+        self.binding(relation).is_some_and(|binding| binding.is_guarded)
+    }
+
     pub async fn bind(
         &mut self,
         oid: u32,
@@ -90,25 +99,37 @@ impl Routes {
             self.by_relation.get_mut(&oid).ok_or_else(|| malformed("a row of a table that it has not described"))?;
         let relation = &route.relation;
         let is_new = !std::mem::replace(&mut route.is_used, true);
+        // A leaf is described again when it is detached or attached, and a default when its bounds change.
+        if is_new && !followers.select(at, |it| it.fingerprint.is_partitioned() && it.covers(oid)).is_empty() {
+            watch.see_received(followers).await?;
+        }
         let may_be_new_leaf = is_new && followers.may_lack_leaf(oid);
         // A generated column's new expression shows only in that the relation is described again.
         let is_inexact = |it: &Follower| {
             it.covers(oid) && (Mapping::exact(it, relation).is_none() || (is_new && it.has_generated()))
         };
-        if may_be_new_leaf || !followers.select(at, is_inexact).is_empty() {
+        let may_not_fit = may_be_new_leaf || !followers.select(at, is_inexact).is_empty();
+        if may_not_fit {
             watch.cover(at, followers).await?;
-            for table in followers.select(at, |it| it.covers(oid) && Mapping::fit(it, relation).is_none()) {
-                fit_loosely(table, relation, at, followers, watch).await?;
-            }
         }
-        let mut binding = Binding { targets: Vec::new(), layout_version: followers.layout_version(), until: None };
+        let is_stray = |it: &Follower| it.window.as_ref().is_some_and(|window| window.strays.contains(&oid));
+        for table in followers.select(at, |it| it.covers(oid) && is_stray(it)) {
+            followers.stop_at(table, stray_rows(), at).await?;
+        }
+        for table in followers.select(at, |it| may_not_fit && it.covers(oid) && Mapping::fit(it, relation).is_none()) {
+            fit_loosely(table, relation, at, followers, watch).await?;
+        }
+        let layout_version = followers.layout_version();
+        let mut binding = Binding { targets: Vec::new(), is_guarded: false, layout_version, until: None };
         for (place, follower) in followers.iter_mut().enumerate().filter(|(_, follower)| follower.covers(oid)) {
             if at < follower.since {
                 binding.until = Some(binding.until.map_or(follower.since, |until| until.min(follower.since)));
             } else {
                 let fit = if follower.is_loose() { Mapping::loose } else { Mapping::fit };
                 binding.targets.extend(fit(follower, relation).map(|mapping| (place, mapping)));
+                binding.is_guarded |= follower.guards(oid);
                 follower.note_written(oid);
+                follower.note_cells(relation.columns.len());
             }
         }
         route.binding = Some(binding);
@@ -130,9 +151,8 @@ async fn fit_loosely(
     watch: &mut Watch<'_>,
 ) -> Result<()> {
     let Some(follower) = followers.get(table) else { return Ok(()) };
-    let is_stray = follower.window.as_ref().is_some_and(|window| window.strays.contains(&relation.oid));
     let is_anothers = || !followers.select(at, |other| other.fingerprint.covers(relation.oid)).is_empty();
-    if is_stray || (!follower.fingerprint.covers(relation.oid) && is_anothers()) {
+    if !follower.fingerprint.covers(relation.oid) && is_anothers() {
         return followers.stop_at(table, stray_rows(), at).await;
     }
     let Some(mapping) = Mapping::loose(follower, relation) else {

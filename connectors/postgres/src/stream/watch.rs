@@ -13,12 +13,16 @@
 //!
 //! A table is known by its id in the catalog, so it is followed through a rename.
 
-use alluvia_model::{Comparison, LogPoint, Result};
+use std::sync::Arc;
+
+use alluvia_model::{Comparison, LogPoint, Micros, Result};
 
 use super::drift::{Evidence, Question};
 use super::followers::Followers;
+use super::turnover;
 use crate::catalog::{self, Catalog, Publishing, Stamp, Table};
-use crate::connection::{Connection, literal, silence};
+use crate::connection::{Connection, Target, literal, silence};
+use crate::copy::ExportedSnapshot;
 use crate::decode::pgoutput::RelationColumn;
 use crate::visibility::{Unseen, Visibility};
 use crate::wal;
@@ -28,6 +32,7 @@ const ATTEMPTS: usize = 3;
 
 pub struct Watch<'a> {
     connection: Connection,
+    target: Arc<Target>,
     unseen: &'a Unseen,
     publishing: Publishing,
     /// The snapshot under which the catalog was last read.
@@ -40,14 +45,22 @@ pub struct Watch<'a> {
 
 struct Horizon {
     point: LogPoint,
+    /// By the source's clock.
+    time: Micros,
     /// The catalog was read alike on both sides of it.
     is_sealed: bool,
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(connection: Connection, unseen: &'a Unseen, publishing: Publishing, reflects_before: u32) -> Self {
+    pub fn new(
+        connection: Connection,
+        target: Arc<Target>,
+        unseen: &'a Unseen,
+        publishing: Publishing,
+        reflects_before: u32,
+    ) -> Self {
         unseen.clear();
-        Self { connection, unseen, publishing, visibility: None, reflects_before, digest: None, horizon: None }
+        Self { connection, target, unseen, publishing, visibility: None, reflects_before, digest: None, horizon: None }
     }
 
     pub fn horizon(&self) -> Option<LogPoint> {
@@ -78,9 +91,15 @@ impl<'a> Watch<'a> {
         if self.horizon.as_ref().is_some_and(|horizon| horizon.point > point || !horizon.is_sealed) {
             return Ok(false);
         }
-        self.horizon = None;
-        followers.settle().await?;
+        // What is put at the horizon comes before the commit, and after every transaction so far.
+        let time = self.horizon.take().map_or(0, |horizon| horizon.time);
+        followers.settle((LogPoint(point.0.saturating_sub(1)), time)).await?;
         Ok(true)
+    }
+
+    /// Makes the fingerprints show all DDL that the transactions received so far had to wait for.
+    pub async fn see_received(&mut self, followers: &mut Followers) -> Result<()> {
+        if self.unseen.is_empty() { Ok(()) } else { self.look(followers).await }
     }
 
     /// Makes the fingerprints at least as new as the stream, which is at `point`.
@@ -95,7 +114,8 @@ impl<'a> Watch<'a> {
                 self.horizon.iter_mut().for_each(|horizon| horizon.is_sealed = true);
                 break;
             }
-            self.horizon = Some(Horizon { point: wal::mark(&mut self.connection).await?, is_sealed: false });
+            let time = wal::clock(&mut self.connection).await?;
+            self.horizon = Some(Horizon { point: wal::mark(&mut self.connection).await?, time, is_sealed: false });
         }
         Ok(())
     }
@@ -104,6 +124,7 @@ impl<'a> Watch<'a> {
     async fn compare(&mut self, followers: &mut Followers) -> Result<bool> {
         let visibility = self.unseen.begin(&mut self.connection).await?;
         let catalog = self.read_if_changed(followers).await?;
+        let snapshot = self.share_if_attached(catalog.as_ref(), followers).await?;
         self.connection.query("COMMIT").await?;
         let mut needs_horizon = false;
         if let Some(mut catalog) = catalog {
@@ -121,10 +142,11 @@ impl<'a> Watch<'a> {
                 let found = followers
                     .get(table)
                     .and_then(|follower| Some((follower, catalog.by_oid(follower.fingerprint.oid)?)));
-                let evidence = match found {
+                let mut evidence = match found {
                     Some((follower, found)) => self.gather(found, Question::all(&follower.fingerprint, found)).await?,
                     None => Evidence::default(),
                 };
+                evidence.snapshot = snapshot.clone().map(|snapshot| (snapshot, visibility.clone()));
                 needs_horizon |= followers.update(table, &catalog, &evidence).await?;
             }
         }
@@ -132,6 +154,20 @@ impl<'a> Watch<'a> {
         self.reflects_before = visibility.oldest_running;
         self.visibility = Some(visibility);
         Ok(needs_horizon)
+    }
+
+    /// Keeps the open transaction's snapshot if a leaf may have to be read under it.
+    async fn share_if_attached(
+        &mut self,
+        catalog: Option<&Catalog>,
+        followers: &Followers,
+    ) -> Result<Option<Arc<ExportedSnapshot>>> {
+        let mut pairs = followers.iter().filter_map(|it| Some((it, catalog?.by_oid(it.fingerprint.oid)?)));
+        if !pairs.any(|(it, found)| turnover::attached(&it.fingerprint, &found.fingerprint).next().is_some()) {
+            return Ok(None);
+        }
+        let shared = ExportedSnapshot::share(&mut self.connection, self.target.clone(), self.publishing.clone());
+        Ok(Some(shared.await?.into()))
     }
 
     async fn read_if_changed(&mut self, followers: &Followers) -> Result<Option<Catalog>> {

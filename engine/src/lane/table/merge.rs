@@ -1,6 +1,6 @@
 //! The path of a change through one table: gathered, shaped, fitted and netted into its rows.
 
-use alluvia_model::{Changes, Error, LogPoint, Micros, Result, StoredRows, TableRef, Unreadable};
+use alluvia_model::{Bounds, Changes, Error, LogPoint, Micros, Result, StoredRows, TableRef, Unreadable};
 use alluvia_pipeline::Shaped;
 
 use super::view::Table;
@@ -67,6 +67,8 @@ impl Table<'_> {
     pub fn truncate(&mut self, table: TableRef, point: LogPoint, committed_at: Micros) -> Result<()> {
         if !self.state.is_live(table) {
             return Err(Error::recopy("it was truncated"));
+        } else if self.record.archive.keeps_rows() {
+            return self.remove_within(table, Some(Bounds::EVERYTHING), (point, committed_at));
         }
         self.write_with(table, |live, companions, stores| {
             live.replica.truncate(point, committed_at, companions, stores)

@@ -9,6 +9,7 @@ mod expiry;
 mod losses;
 mod merge;
 mod numbers;
+mod partitions;
 mod restore;
 mod schema;
 mod state;

@@ -20,13 +20,17 @@ impl Table<'_> {
     pub fn evolve(&mut self, table: TableRef, source: SourceTable, defaults: &[(ColumnId, ArrayRef)]) -> Result<()> {
         self.check_schema_policy(&source)?;
         let plan = self.entry()?.compile(&source, &mut self.record.lineage)?;
-        let defaults = plan.evolve_from(&*self.plan(table)?, defaults)?;
+        let earlier = self.plan(table)?;
+        let defaults = plan.evolve_from(&earlier, defaults)?;
         if self.state.exact().is_some() {
             self.join_members(&plan)?;
         } else {
             self.withhold_conflicting(&plan)?;
         }
         tracing::info!(table = self.record.label(), "following a schema change");
+        if plan.rezones(&earlier) {
+            self.stores.rewrite(table, plan.rows(), self.env.memory.bulk, |rows, stored| plan.adopt(rows, stored))?;
+        }
         self.record.source = Some(source);
         self.state.generation_mut(table)?.set_plan(plan);
         // The defaults are of columns that nothing stores yet, so making room for them rewrites nothing.

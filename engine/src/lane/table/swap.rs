@@ -107,8 +107,12 @@ impl Table<'_> {
 
         let continued = record.companions.zip(PerCompanion::specs(&plan)).into_iter();
         let continued = continued.filter_map(|(known, spec)| spec.and(known)).map(|known| known.table);
-        let succeeded: Vec<_> = continued.filter(is_usable).chain(previous.filter(|_| plan.keeps_past())).collect();
+        let succeeded: Vec<_> = continued
+            .filter(is_usable)
+            .chain(previous.filter(|_| plan.keeps_past() || record.archive.keeps_rows()))
+            .collect();
         self.widen(table, Needs::default(), &succeeded)?;
+        self.carry_kept(table, previous.filter(|_| record.accepts_loss || !has_lost(previous)))?;
         let plan = self.plan(table)?;
 
         let (mut gaps, mut history_is_rekeyed, mut latest) = (PerCompanion::default(), false, None);
@@ -160,6 +164,7 @@ impl Table<'_> {
     }
 
     pub fn promote(&mut self, Swap { table, companions }: Swap) -> Result<()> {
+        self.forget_uncarried(table)?;
         let (Some(Copy::Running(backfill)), Some(copy)) = (self.state.copy.take(), self.record.copy.take()) else {
             return Err(Error::bug("swapping a table with no copy"));
         };
