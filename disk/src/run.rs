@@ -20,7 +20,6 @@ pub struct RunFile {
     path: PathBuf,
     map: Mmap,
     index_at: usize,
-    index_copy: Option<Box<[IndexEntry]>>,
 }
 
 /// The blocks of a [`RunFile`], by position.
@@ -51,13 +50,7 @@ impl RunFile {
             let index_at = rest.len().checked_sub(index_bytes)?;
             (xxh3_64_with_seed(&checked[index_at..], seed) == u64::from_le_bytes(*checksum)).then_some(index_at)
         };
-        Ok(find_index().map(|index_at| Self { path: path.to_owned(), map, index_at, index_copy: None }))
-    }
-
-    /// Copies the index into memory, so that later damage to the file cannot make a search pass over a block.
-    #[must_use]
-    pub fn with_index_in_memory(self) -> Self {
-        Self { index_copy: Some(self.blocks().index.into()), ..self }
+        Ok(find_index().map(|index_at| Self { path: path.to_owned(), map, index_at }))
     }
 
     pub fn bytes(&self) -> usize {
@@ -73,7 +66,7 @@ impl RunFile {
     #[inline]
     pub fn blocks(&self) -> Blocks<'_> {
         let (data, index) = self.map.split_at(self.index_at);
-        Blocks { data, index: self.index_copy.as_deref().unwrap_or(index.as_chunks().0) }
+        Blocks { data, index: index.as_chunks().0 }
     }
 }
 
@@ -93,10 +86,15 @@ impl<'a> Blocks<'a> {
         u128::from_le_bytes(field(&self.index[block], 0))
     }
 
-    /// How many of the blocks after this one begin below `key`.
+    /// How many of the blocks after this one begin below `key`. The fewer they are, the less it reads.
     #[inline]
     pub fn count_below(&self, after: usize, key: u128) -> usize {
-        self.index[after + 1..].partition_point(|entry| u128::from_le_bytes(field(entry, 0)) < key)
+        let (rest, mut reach) = (&self.index[after + 1..], 1);
+        let is_below = |entry: &IndexEntry| u128::from_le_bytes(field(entry, 0)) < key;
+        while rest.get(reach - 1).is_some_and(is_below) {
+            reach *= 2;
+        }
+        reach / 2 + rest[reach / 2..rest.len().min(reach - 1)].partition_point(is_below)
     }
 
     /// The size of all the blocks before this one.
@@ -209,12 +207,12 @@ mod tests {
     }
 
     #[test]
-    fn an_index_in_memory_outlives_damage_and_truncation_is_told_from_removal() {
+    fn damage_to_a_mapped_file_is_noticed_and_truncation_is_told_from_removal() {
         let folder = tempfile::tempdir().unwrap();
         let (file, path) = write(folder.path(), 3);
-        let run = RunFile::map(&file, &path, SEED).unwrap().unwrap().with_index_in_memory();
+        let run = RunFile::map(&file, &path, SEED).unwrap().unwrap();
         file.write_all_at(&vec![9; run.bytes()], 0).unwrap();
-        assert_eq!((run.blocks().first_key(2), run.blocks().get(2), run.is_truncated().unwrap()), (20, None, false));
+        assert_eq!((run.blocks().get(2), run.is_truncated().unwrap()), (None, false));
         file.set_len(5).unwrap();
         assert!(run.is_truncated().unwrap());
         fs::remove_file(path).unwrap();

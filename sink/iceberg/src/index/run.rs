@@ -2,6 +2,9 @@
 //!
 //! An entry is a key (16 bytes), a slot (4) and a row (4), all little-endian. Entries fill the blocks of a [`RunFile`]
 //! whose seed is the index's signature. One more block follows them, with the fingerprint of each slot's file (16).
+//!
+//! Nothing of it is kept in memory. The file's index only proposes a block, and a probe passes over earlier ones only
+//! if that block's own first entry, which is under its checksum, is below the key.
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 use std::collections::HashMap;
@@ -20,7 +23,8 @@ use crate::files::{FileId, StoredFile};
 use crate::storage;
 
 const ENTRY_BYTES: usize = 24;
-const BLOCK_ENTRIES: usize = 256;
+/// In a large table each key of a probe is in another block, which is copied and checked for it.
+const BLOCK_ENTRIES: usize = 64;
 const STRIDE: usize = 8;
 const BLOCK_BYTES: usize = BLOCK_ENTRIES * ENTRY_BYTES;
 
@@ -82,6 +86,7 @@ impl Source {
 pub struct Run {
     pub sources: Vec<Source>,
     file: RunFile,
+    entries: u64,
     is_damaged: AtomicBool,
     _path: RunPath,
 }
@@ -147,7 +152,8 @@ impl Run {
     }
 
     fn new(file: RunFile, path: RunPath, sources: Vec<Source>) -> Self {
-        Self { sources, file: file.with_index_in_memory(), is_damaged: false.into(), _path: path }
+        let entries = (file.blocks().start(file.blocks().count() - 1) / ENTRY_BYTES) as u64;
+        Self { sources, file, entries, is_damaged: false.into(), _path: path }
     }
 
     fn entry_blocks(&self) -> usize {
@@ -155,7 +161,7 @@ impl Run {
     }
 
     pub(super) fn len(&self) -> u64 {
-        (self.file.blocks().start(self.entry_blocks()) / ENTRY_BYTES) as u64
+        self.entries
     }
 
     pub(super) fn live_entries(&self) -> u64 {
@@ -191,33 +197,33 @@ impl Run {
 
     /// Gives each entry that has one of the ascending keys, with that key's position.
     pub(super) fn probe(&self, keys: &[Key], mut found: impl FnMut(usize, Entry)) {
-        let (blocks, entry_blocks, mut key, mut block) = (self.file.blocks(), self.entry_blocks(), 0, 0);
-        while key < keys.len() && block < entry_blocks {
+        let (blocks, entry_blocks, mut key, mut next) = (self.file.blocks(), self.entry_blocks(), 0, 0);
+        while key < keys.len() && next < entry_blocks && !self.is_damaged() {
             // Equal keys may run on from the block before the first that begins with them.
-            block += blocks.count_below(block, keys[key]);
-            let first_key = blocks.first_key(block);
-            key += keys[key..].partition_point(|key| *key < first_key);
-            let next_first = blocks.first_key(block + 1);
-            if keys.get(key).is_some_and(|key| *key <= next_first) {
-                let entries = self.block(block);
-                let mut rest = &entries[..];
-                while let Some((first, wanted)) = rest.first().zip(keys.get(key)) {
-                    let entry = Entry::decode(first);
-                    match entry.key().cmp(wanted) {
-                        // Several steps at once, since most entries are not wanted.
-                        Less if rest.get(STRIDE).is_some_and(|it| split_entry(it).0 < *wanted) => {
-                            rest = &rest[STRIDE..]
-                        }
-                        Less => rest = &rest[1..],
-                        Equal => {
-                            found(key, entry);
-                            rest = &rest[1..];
-                        }
-                        Greater => key += 1,
+            let block = (next + blocks.count_below(next, keys[key])).min(entry_blocks - 1);
+            let entries = self.block(block);
+            let first_key = entries.first().map_or(Key::MAX, |first| split_entry(first).0);
+            if block > next && first_key >= keys[key] {
+                return self.is_damaged.store(true, Ordering::Relaxed);
+            }
+            if keys[key] < first_key {
+                key += keys[key..].partition_point(|key| *key < first_key);
+            }
+            let mut rest = &entries[..];
+            while let Some((first, wanted)) = rest.first().zip(keys.get(key)) {
+                let entry = Entry::decode(first);
+                match entry.key().cmp(wanted) {
+                    // Several steps at once, since most entries are not wanted.
+                    Less if rest.get(STRIDE).is_some_and(|it| split_entry(it).0 < *wanted) => rest = &rest[STRIDE..],
+                    Less => rest = &rest[1..],
+                    Equal => {
+                        found(key, entry);
+                        rest = &rest[1..];
                     }
+                    Greater => key += 1,
                 }
             }
-            block += 1;
+            next = block + 1;
         }
     }
 }

@@ -101,3 +101,17 @@ fn a_run_that_is_cut_short_or_overwritten_while_mapped_is_rebuilt() {
         indexed.check(&[0, 500, 999]);
     }
 }
+
+#[test]
+fn a_wrong_first_key_in_a_mapped_run_hides_no_row() {
+    const BLOCKS: u64 = 16;
+    for (block, byte) in (0..BLOCKS).step_by(3).cartesian_product([0, 0xff]) {
+        let mut indexed = Indexed::new();
+        indexed.add((0..1_000).collect());
+        let run = files_under(&indexed.folder.path().join("keys")).pop_first().unwrap();
+        let at = run.metadata().unwrap().len() - 16 - 32 * (BLOCKS + 1 - block);
+        let file = std::fs::OpenOptions::new().write(true).open(run).unwrap();
+        std::os::unix::fs::FileExt::write_all_at(&file, &[byte; 16], at).unwrap();
+        (0..1_000).step_by(50).for_each(|id| indexed.check(&[id]));
+    }
+}
