@@ -6,6 +6,7 @@
 //! whose inputs' generations are others, or whose input was rewritten, stays as the last commit has it, and is built
 //! again from the warehouse once its inputs are live.
 
+mod gathers;
 mod inputs;
 mod planner;
 mod stores;

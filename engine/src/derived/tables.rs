@@ -8,6 +8,7 @@ use alluvia_iceberg::{Clock, Writer};
 use alluvia_model::{Cause, Delta, Error, Micros, Result, TableRef, TableSchema, TableStore};
 use alluvia_pipeline::{Derivation, Materializer, holds_past};
 
+use super::gathers::Gathers;
 use super::inputs::{Input, Inputs, without};
 use super::planner::{Planner, Sources};
 use super::stores::{Stores, as_merged};
@@ -34,6 +35,7 @@ pub struct DerivedTables<'a> {
     planner: Planner<'a>,
     materializer: Materializer,
     stores: Stores,
+    gathers: Gathers,
     /// The live tables hold every change from before this time.
     complete_at: Option<Micros>,
 }
@@ -68,6 +70,7 @@ impl<'a> DerivedTables<'a> {
             planner: Planner::new(config),
             materializer,
             stores,
+            gathers: Gathers::default(),
             complete_at: None,
         };
         let writer = &mut tables.stores.writer;
@@ -204,6 +207,7 @@ impl<'a> DerivedTables<'a> {
             return Err(name_has_past(name));
         }
         self.stores.writer.create(table, name, spec)?;
+        self.stores.writer.stage_deltas(table)?;
         self.observed.metrics.copies.with_label_values(&[name]).inc();
         tracing::info!(table = name, "building from the warehouse");
         self.attach(name, Attached { table, plan, inputs, is_building: true })
@@ -245,6 +249,7 @@ impl<'a> DerivedTables<'a> {
         for view in views.map(|(view, _)| view.clone()).collect::<Vec<_>>() {
             self.trigger(&view, Trigger::Edited)?;
         }
+        self.gathers.cancel(table);
         self.materializer.detach(table)?;
         self.stores.writer.rollback(table)?;
         self.stores.writer.discard(table);
@@ -307,16 +312,28 @@ impl<'a> DerivedTables<'a> {
     }
 
     pub fn has_work(&self) -> bool {
-        self.materializer.has_work()
+        self.materializer.has_work() || self.built(true).next().is_some()
+    }
+
+    /// The builds that have all their rows, and still have some staged or have none.
+    fn built(&self, has_staged: bool) -> impl Iterator<Item = (&String, TableRef)> {
+        let built = self.attached.iter().filter(|(_, it)| it.is_building && self.materializer.is_built(it.table));
+        built.map(|(name, it)| (name, it.table)).filter(move |(_, it)| self.stores.writer.has_staged(*it) == has_staged)
     }
 
     /// Whether a commit would publish a build.
     pub fn has_built(&self) -> bool {
-        self.attached.values().any(|it| it.is_building && self.materializer.is_built(it.table))
+        self.built(false).next().is_some()
     }
 
     /// Does a bounded piece of building. Every write up to the accepted cuts must have been observed.
     pub fn step(&mut self) -> Result<()> {
+        let staged = self.built(true).next().filter(|_| !self.materializer.has_work());
+        if let Some((name, table)) = staged.map(|(name, table)| (name.clone(), table)) {
+            let stepped =
+                self.gathers.step(table, &mut self.stores.writer, self.runtime, self.config.memory_limit() / 8);
+            return self.contain(&name, stepped);
+        }
         let failed = self.materializer.step(&mut self.stores)?;
         self.suspend(failed)
     }
@@ -356,9 +373,10 @@ impl<'a> DerivedTables<'a> {
 
     /// Says whether any build was whole.
     fn promote(&mut self) -> Result<bool> {
-        let built = self.attached.iter_mut().filter(|(_, it)| it.is_building && self.materializer.is_built(it.table));
-        let built: Vec<_> = built.map(|(name, it)| (name.clone(), it.table, it.is_building = false)).collect();
-        for (name, table, ()) in &built {
+        let built: Vec<_> = self.built(false).map(|(name, table)| (name.clone(), table)).collect();
+        for (name, table) in &built {
+            self.attached.entry(name.clone()).and_modify(|it| it.is_building = false);
+            self.gathers.cancel(*table);
             self.stores.writer.promote(*table)?;
             self.record(name)?.lifecycle.published = Some(table.generation);
             self.trigger(name, Trigger::Swapped)?;

@@ -16,7 +16,7 @@ use crate::names::Folder;
 use crate::shape::Shape;
 use crate::threads::writing_threads;
 use crate::version::{LiveFile, Version};
-use crate::write::{Destination, Loaded, Loader, Output, Written};
+use crate::write::{Destination, Loaded, Loader, Output, Scatter, Written};
 
 /// All that a rollback restores.
 #[derive(Clone)]
@@ -39,12 +39,15 @@ pub struct Generation {
     pub damage: Option<Error>,
     /// Published as of the last cut.
     pub is_published: bool,
+    pub scatter: Scatter,
+    pub stages_deltas: bool,
 }
 
 impl Generation {
     pub fn new(table: TableRef, name: String, folder: Folder, contents: Contents) -> Self {
         let (is_published, sealed) = (contents.loaded.is_none(), contents.clone());
-        Self { table, name, folder, current: contents, sealed, damage: None, is_published }
+        let (scatter, stages_deltas) = Default::default();
+        Self { table, name, folder, current: contents, sealed, damage: None, is_published, scatter, stages_deltas }
     }
 
     pub fn shape(&self) -> &Arc<Shape> {
@@ -133,7 +136,9 @@ impl Generation {
             return Ok(());
         }
         let output = Output::new(self.destination(), memory_bytes, writing_threads());
-        output.write(&[upserts], self.current.index.as_ref().map(|_| std::slice::from_ref(&keys)))?;
+        // The first delta may be the only one.
+        let scatter = (self.stages_deltas && !self.current.version.files.is_empty()).then_some(&self.scatter);
+        output.write_or_stage(upserts, self.current.index.as_ref().map(|_| std::slice::from_ref(&keys)), scatter)?;
         let written = output.finish()?;
         let version = Arc::make_mut(&mut self.current.version);
         replaced.iter().for_each(|(file, rows)| version.delete(*file, rows));
@@ -233,6 +238,9 @@ impl Generation {
 fn add(version: &mut Version, index: Option<&Arc<KeyIndex>>, written: Written) {
     version.add(&written.files);
     if let Some(index) = index {
+        if written.files.iter().any(|file| version.files[&file.id].is_staged()) {
+            index.expect_gaps();
+        }
         index.add(written.run);
     }
 }

@@ -61,4 +61,4 @@ pub use storage::damaged;
 pub use view::{ColumnStats, FileView, PartitionValue, TableStats, TableView};
 pub use warehouse::Warehouse;
 pub use write::{Loaded, Loader};
-pub use writer::{Loss, Savepoint, Writer};
+pub use writer::{Gather, Gathered, Loss, Savepoint, Writer};

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Write;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::catalog::Catalog;
 use crate::format::TableMetadata;
-use crate::stamp::Stamp;
+use crate::stamp::{Grade, Stamp};
 use crate::storage;
 
 pub const CHECKPOINT_TABLE: &str = "_checkpoint";
@@ -77,6 +78,10 @@ fn final_name(location: &str) -> &str {
 pub fn metadata_number(location: &str) -> Option<u64> {
     let name = storage::split(location).1.strip_suffix(METADATA_SUFFIX)?;
     name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u32>().ok().map(u64::from)
+}
+
+pub fn is_staged(location: &str) -> bool {
+    Origin::of(location).and_then(|origin| origin.stamp).is_some_and(|stamp| stamp.grade == Grade::Staged)
 }
 
 /// Where a file's name comes from, if Alluvia made it.
@@ -169,6 +174,8 @@ pub struct Folders {
     pub root: String,
     pub lease_token: u64,
     pub holds: Holds,
+    /// The local folder for what outgrows memory while data files are written.
+    pub scratch: Arc<Path>,
     /// Whether names must be those that a REST catalog's bucket takes.
     is_strict: bool,
     /// The folders that the catalog chose, by the name that each would have had under the root.
@@ -177,7 +184,8 @@ pub struct Folders {
 
 impl Folders {
     pub fn new(root: String, lease_token: u64, is_strict: bool) -> Self {
-        Self { root, lease_token, holds: Holds::default(), is_strict, chosen: Arc::default() }
+        let scratch = std::env::temp_dir().into();
+        Self { root, lease_token, holds: Holds::default(), scratch, is_strict, chosen: Arc::default() }
     }
 
     /// As [`Catalog::reserve`]. From then on the table's files go where the catalog says.
@@ -204,6 +212,7 @@ impl Folders {
             location,
             lease_token: self.lease_token,
             holds: self.holds.clone(),
+            scratch: self.scratch.clone(),
             is_strict: self.is_strict,
             member: None,
         }
@@ -216,6 +225,7 @@ pub struct Folder {
     pub location: Arc<str>,
     lease_token: u64,
     holds: Holds,
+    pub scratch: Arc<Path>,
     /// Its metadata files then have no numbers.
     pub is_strict: bool,
     /// Whose data files it names, in a merged table.

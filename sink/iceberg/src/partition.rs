@@ -15,7 +15,7 @@ const MICROS_PER_HOUR: i64 = 3_600_000_000;
 /// The source field and the transform of each partition field. Alluvia writes one at most; others may write more.
 pub type Scheme = Arc<[(i32, IcebergTransform)]>;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Partition {
     pub scheme: Scheme,
     pub values: Vec<Option<Value>>,

@@ -44,8 +44,9 @@ pub struct Published {
 impl Sink {
     /// Takes up the last checkpoint. `memory_bytes` is the optimizer's.
     pub fn open(lease: Arc<Lease>, cache: &Path, memory_bytes: usize) -> Result<Self> {
-        let (folders, index_folder) = (lease.folders(), cache.join("keys"));
-        let optimizer = Optimizer::start(lease.clone(), folders.clone(), cache.to_owned(), memory_bytes)?;
+        let (mut folders, index_folder) = (lease.folders(), cache.join("keys"));
+        folders.scratch = cache.into();
+        let optimizer = Optimizer::start(lease.clone(), folders.clone(), memory_bytes)?;
         let (committer, recovered) =
             Committer::start(lease.clone(), folders.clone(), memory_bytes, optimizer.commit_listener())?;
         let ledger = Ledger::recover(recovered);

@@ -14,9 +14,12 @@ pub enum Grade {
     Shaped,
     /// The same, and compressed harder.
     LongTerm,
+    /// A load wrote the file with no partition and no order, to be rewritten before it is published.
+    Staged,
 }
 
-const LETTERS: [(Grade, char); 3] = [(Grade::Fast, 'f'), (Grade::Shaped, 's'), (Grade::LongTerm, 'l')];
+const LETTERS: [(Grade, char); 4] =
+    [(Grade::Fast, 'f'), (Grade::Shaped, 's'), (Grade::LongTerm, 'l'), (Grade::Staged, 'u')];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {

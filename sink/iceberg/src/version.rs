@@ -9,6 +9,7 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use crate::files::{self, FileId, StoredFile};
+use crate::names;
 use crate::partition::Partition;
 use crate::shape::Shape;
 
@@ -36,6 +37,15 @@ impl LiveFile {
 
     pub fn rows(&self) -> u64 {
         self.file.rows - self.deleted.len()
+    }
+
+    /// The share of the file that its live rows take.
+    pub fn bytes(&self) -> u64 {
+        (u128::from(self.file.bytes) * u128::from(self.rows()) / u128::from(self.file.rows.max(1))) as u64
+    }
+
+    pub fn is_staged(&self) -> bool {
+        self.file.partition.scheme.is_empty() && names::is_staged(self.file.location())
     }
 }
 

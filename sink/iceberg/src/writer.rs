@@ -1,5 +1,6 @@
 //! Writing some of a pipeline's tables. Each generation has one writer, and writers may work on different threads.
 
+mod gather;
 mod salvage;
 mod withhold;
 
@@ -13,6 +14,7 @@ use alluvia_model::{
 use arrow::array::ArrayRef;
 use itertools::Itertools;
 
+pub use self::gather::{Gather, Gathered};
 pub use self::salvage::Loss;
 pub use self::withhold::Savepoint;
 use crate::expiry::Removed;
@@ -22,7 +24,7 @@ use crate::ledger::{Cut, Entry, replaces};
 use crate::optimize::{Rewrite, SealedTable};
 use crate::shape::Shape;
 use crate::sink::Sink;
-use crate::spread::{MAX_PARTITIONS, too_many_partitions};
+use crate::spread::{MAX_PARTITIONS, Spread, too_many_partitions};
 use crate::version::{LiveFile, Version};
 use crate::write::{Loaded, Loader};
 
@@ -179,16 +181,20 @@ impl Writer {
     /// Stops a generation from being filled under a new `partition_by` that makes too many partitions. A table that
     /// has grown past the limit under its own goes on, and may be copied again.
     fn check_partitions(&self, table: TableRef) -> Result<()> {
-        let Generation { name, current: Contents { version, loaded, .. }, .. } = self.known(table)?;
+        let generation @ Generation { current: Contents { version, loaded, .. }, .. } = self.known(table)?;
         let is_suspect = loaded.is_some() && version.files.len() > MAX_PARTITIONS;
         let Some(by) = version.shape.spec.layout.partition_by.as_ref().filter(|_| is_suspect) else { return Ok(()) };
-        let mut published = self.generations.values().filter(|it| it.is_published && it.name == *name);
-        let is_established = published.any(|it| it.shape().spec.layout.partition_by.as_ref() == Some(by));
-        if is_established || version.partitions().len() <= MAX_PARTITIONS {
+        if self.is_established(generation) || Spread::of(version).partitions <= MAX_PARTITIONS as u64 {
             Ok(())
         } else {
             Err(too_many_partitions(by))
         }
+    }
+
+    /// Whether readers already see its table under its `partition_by`.
+    fn is_established(&self, generation: &Generation) -> bool {
+        let mut published = self.generations.values().filter(|it| it.is_published && it.name == generation.name);
+        published.any(|it| it.shape().spec.layout.partition_by == generation.shape().spec.layout.partition_by)
     }
 
     pub fn has_duplicate_keys(&self, table: TableRef) -> Result<bool> {

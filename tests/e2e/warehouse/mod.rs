@@ -5,6 +5,7 @@ mod engines;
 mod evolution;
 mod files;
 mod layouts;
+mod loads;
 mod optimizer;
 mod partitions;
 mod purge;

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use alluvia_iceberg::{Gathered, Writer};
 use alluvia_model::{Cause, CopyRange, Error, ErrorKind, LogPoint, Result, Snapshot, SourceTable, TableRef, Wanted};
 use alluvia_pipeline::{Needs, TablePlan};
 use futures::FutureExt;
@@ -24,6 +25,7 @@ use crate::spool::{Extent, Spool};
 pub enum Product {
     Ranges(Vec<CopyRange>),
     Copied(usize, RangeEnd),
+    Gathered(Box<Gathered>),
     /// The copy would put fewer rows or values in place of those that the warehouse has.
     Forgotten(Cause),
 }
@@ -182,9 +184,15 @@ impl Table<'_> {
                     observed: self.env.observed.clone(),
                     runtime: self.env.runtime.clone(),
                 };
-                job.run(self.stores.writer().loader(table, memory)?)
+                let loader = if copy.ranges.len() > 1 { Writer::part_loader } else { Writer::loader };
+                job.run(loader(self.stores.writer(), table, memory)?)
                     .map(move |end| Ok(Product::Copied(at, end?)))
                     .boxed()
+            }
+            Job::Gather(gather) => {
+                let cancel = backfill.cancel.token().clone();
+                let task = self.env.runtime.blocking(move || gather.run(|| cancel.is_cancelled()));
+                async move { Ok(Product::Gathered(Box::new(task.await??))) }.boxed()
             }
         };
         // After the split for a quick refusal, and after each range because a source may forget meanwhile.
@@ -208,6 +216,7 @@ impl Table<'_> {
                 jobs.extend((0..ranges.len()).map(Job::Copy));
                 copy.ranges = ranges.into_iter().map(|range| (range, false)).collect();
             }
+            Product::Gathered(gathered) => self.stores.writer_mut().add_gathered(*gathered)?,
             Product::Forgotten(cause) => return Err(self.on_forgotten(cause)),
             Product::Copied(at, RangeEnd::GaveWay) => jobs.push_back(Job::Copy(at)),
             Product::Copied(at, RangeEnd::Outgrown(needs)) => {
@@ -230,7 +239,11 @@ impl Table<'_> {
 
     fn end_copy_if_whole(&mut self, table: TableRef) -> Result<()> {
         let backfill = self.state.backfill_mut(table)?;
-        let Stage::Copying { snapshot, jobs, busy: 0 } = &backfill.stage else { return Ok(()) };
+        let Stage::Copying { snapshot, jobs, busy: 0 } = &mut backfill.stage else { return Ok(()) };
+        if jobs.is_empty() {
+            let memory = self.env.memory.bulk / self.env.config.copy.parallelism();
+            jobs.extend(self.stores.writer_mut().gathers(table, memory)?.into_iter().map(Box::new).map(Job::Gather));
+        }
         if !jobs.is_empty() {
             return Ok(());
         }

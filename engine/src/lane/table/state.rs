@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
+use alluvia_iceberg::Gather;
 use alluvia_model::{Bookmark, Cause, Changes, Error, LogPoint, Snapshot, SourceTable, TableRef};
 use alluvia_pipeline::{Needs, Replica, TablePlan};
 use tokio_util::sync::DropGuard;
@@ -81,10 +82,10 @@ pub(super) enum Stage {
     },
 }
 
-#[derive(Clone, Copy)]
 pub(super) enum Job {
     Split,
     Copy(usize),
+    Gather(Box<Gather>),
 }
 
 /// What earlier attempts to fill the table from its stored rows have found.

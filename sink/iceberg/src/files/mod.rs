@@ -7,6 +7,7 @@ mod read;
 mod sink;
 mod source;
 mod tuning;
+mod wide;
 mod write;
 
 use std::sync::Arc;

@@ -6,17 +6,17 @@ use alluvia_model::{Batches, Result};
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
 use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
-    RowSelectionPolicy,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
 };
 use parquet::file::metadata::{PageIndexPolicy, RowGroupMetaData};
 use roaring::RoaringBitmap;
 
-use super::StoredFile;
 use super::source::Source;
+use super::{StoredFile, wide};
 use crate::shape::Shape;
 use crate::storage::RangeReader;
 
@@ -63,7 +63,8 @@ pub fn read_rows(file: &Arc<StoredFile>, shape: &Shape, columns: &[usize], wante
     Ok(Box::new(Rows {
         _file: file.clone(),
         places: found.iter().map(|root| roots.binary_search(&(*root)?).ok()).collect(),
-        mask: ProjectionMask::roots(metadata.parquet_schema(), roots),
+        mask: ProjectionMask::roots(metadata.parquet_schema(), roots.clone()),
+        roots,
         source,
         metadata,
         schema,
@@ -93,12 +94,15 @@ fn decode_footer(file: &StoredFile, source: &Source, offsets: PageIndexPolicy) -
 }
 
 fn batch_rows(group: &RowGroupMetaData, mask: &ProjectionMask) -> usize {
+    (READ_BATCH_BYTES / row_bytes(group, mask)).clamp(1, MAX_BATCH_ROWS)
+}
+
+fn row_bytes(group: &RowGroupMetaData, mask: &ProjectionMask) -> usize {
     let read = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
     let decoded = read.map(|(_, chunk)| {
         chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0) + 8 * chunk.num_values())
     });
-    let row_bytes = decoded.sum::<i64>() / group.num_rows().max(1);
-    (READ_BATCH_BYTES / row_bytes.max(1) as usize).clamp(1, MAX_BATCH_ROWS)
+    (decoded.sum::<i64>() / group.num_rows().max(1)).max(1) as usize
 }
 
 struct Rows {
@@ -107,6 +111,7 @@ struct Rows {
     source: Source,
     metadata: ArrowReaderMetadata,
     mask: ProjectionMask,
+    roots: Vec<usize>,
     /// Where each column is among those read, unless it was added after the file was written.
     places: Vec<Option<usize>>,
     schema: SchemaRef,
@@ -117,7 +122,7 @@ struct Rows {
 }
 
 struct Group {
-    reader: ParquetRecordBatchReader,
+    reader: Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>,
     /// The position of the next row read, if unwanted rows are read too.
     unfiltered_at: Option<u32>,
 }
@@ -131,24 +136,37 @@ impl Rows {
             if count == 0 {
                 continue;
             }
-            let mut builder =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(self.source.clone(), self.metadata.clone())
-                    .with_row_groups(vec![index])
-                    .with_projection(self.mask.clone())
-                    .with_batch_size(batch_rows(group, &self.mask));
             let is_sparse = count * SPARSE < rows.into();
             if !is_sparse {
                 let read = group.columns().iter().enumerate().filter(|(leaf, _)| self.mask.leaf_included(*leaf));
                 self.source
                     .expect(read.map(|(_, chunk)| chunk.byte_range()).map(|(start, length)| start..start + length))?;
-            } else {
-                let ranges =
-                    self.wanted.range(start..start + rows).map(|row| (row - start) as usize).map(|at| at..at + 1);
-                builder = builder
-                    .with_row_selection(RowSelection::from_consecutive_ranges(ranges, rows as usize))
-                    .with_row_selection_policy(RowSelectionPolicy::Selectors);
             }
-            let reader = builder.build().map_err(|error| self.source.explain(error))?;
+            let open = |mask, batch_rows| {
+                let mut builder =
+                    ParquetRecordBatchReaderBuilder::new_with_metadata(self.source.clone(), self.metadata.clone())
+                        .with_row_groups(vec![index])
+                        .with_projection(mask)
+                        .with_batch_size(batch_rows);
+                if is_sparse {
+                    let ranges =
+                        self.wanted.range(start..start + rows).map(|row| (row - start) as usize).map(|at| at..at + 1);
+                    builder = builder
+                        .with_row_selection(RowSelection::from_consecutive_ranges(ranges, rows as usize))
+                        .with_row_selection_policy(RowSelectionPolicy::Selectors);
+                }
+                builder.build()
+            };
+            let (read, batch_rows) =
+                (if is_sparse { count } else { rows.into() } as usize, batch_rows(group, &self.mask));
+            let leaves = (0..group.num_columns()).filter(|leaf| self.mask.leaf_included(*leaf)).count();
+            let reader: Box<dyn Iterator<Item = _> + Send> =
+                if wide::is_wide(self.roots.len(), leaves, read * row_bytes(group, &self.mask)) {
+                    let whole = wide::decode(group.schema_descr(), &self.roots, read, batch_rows, &|it| open(it, read));
+                    Box::new(whole.map_err(|error| self.source.explain(error))?.map(Ok))
+                } else {
+                    Box::new(open(self.mask.clone(), batch_rows).map_err(|error| self.source.explain(error))?)
+                };
             return Ok(Some(Group { reader, unfiltered_at: (!is_sparse && count < rows.into()).then_some(start) }));
         }
         Ok(None)

@@ -5,13 +5,15 @@ use std::io;
 
 use alluvia_model::{ColumnType, Identity};
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use itertools::Itertools;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Encoding, Type as PhysicalType, ZstdLevel};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
+use super::wide::SLICE_COLUMNS;
 use crate::shape::{Leaf, Shape};
 use crate::stamp::Grade;
 
@@ -58,7 +60,7 @@ pub fn data_properties(
     let FileEstimate { grade, rows, sample: (sample, sample_bytes) } = *estimate;
     // Each column has its own compressor, which takes so many times a page.
     let (properties, compressor_pages) = match grade {
-        Grade::Fast | Grade::Shaped => (common_properties(sample_bytes), 4),
+        Grade::Fast | Grade::Staged | Grade::Shaped => (common_properties(sample_bytes), 4),
         Grade::LongTerm => {
             (common_properties(0).set_compression(Compression::ZSTD(ZstdLevel::try_new(LONG_TERM_LEVEL)?)), 20)
         }
@@ -69,14 +71,18 @@ pub fn data_properties(
         .set_data_page_size_limit(page_bytes)
         .set_dictionary_page_size_limit(page_bytes)
         .set_statistics_truncate_length(Some(BOUND_BYTES));
-    if grade == Grade::Fast || rows < SHAPED_FROM_ROWS {
+    if matches!(grade, Grade::Fast | Grade::Staged) || rows < SHAPED_FROM_ROWS {
         return with_obvious_dictionaries(properties, shape, sample);
     }
 
-    let columns = parquet_columns(shape)?;
+    let columns = parquet_columns(&shape.tagged)?;
     // The trials then take a small share of the time that the file does.
     let sample = sample.slice(0, sample.num_rows().min((rows / 8).max(SHAPED_FROM_ROWS / 2) as usize));
-    let schemes = cheapest_schemes(shape, &columns, &sample, &properties)?;
+    let mut schemes = Vec::new();
+    for slice in &(0..sample.num_columns()).chunks(SLICE_COLUMNS) {
+        let slice = slice.collect_vec();
+        schemes.extend(cheapest_schemes(shape.tagged.project(&slice)?.into(), &sample.project(&slice)?, &properties)?);
+    }
     for ((column, leaf), scheme) in columns.iter().zip(&shape.leaves).zip(schemes) {
         properties = scheme.apply(properties, column);
         if is_looked_up(leaf, shape) {
@@ -89,8 +95,8 @@ pub fn data_properties(
     Ok(properties.set_data_page_row_count_limit(page_rows))
 }
 
-fn parquet_columns(shape: &Shape) -> Result<Vec<ColumnDescPtr>> {
-    Ok(ArrowSchemaConverter::new().convert(&shape.tagged)?.columns().to_vec())
+fn parquet_columns(schema: &Schema) -> Result<Vec<ColumnDescPtr>> {
+    Ok(ArrowSchemaConverter::new().convert(schema)?.columns().to_vec())
 }
 
 #[derive(Clone, Copy)]
@@ -116,19 +122,19 @@ impl Scheme {
     }
 }
 
-/// Encodes the sample in each way, and takes for each column the one that costs a reader least.
+/// Encodes the sample in each way, and takes for each leaf the one that costs a reader least.
 fn cheapest_schemes(
-    shape: &Shape,
-    columns: &[ColumnDescPtr],
+    schema: SchemaRef,
     sample: &RecordBatch,
     properties: &WriterPropertiesBuilder,
 ) -> Result<Vec<Scheme>> {
+    let columns = parquet_columns(&schema)?;
     let mut best = vec![(Scheme::Plain, i64::MAX); columns.len()];
     let light = Compression::ZSTD(ZstdLevel::default());
     for scheme in [Scheme::Plain, Scheme::Dictionary, Scheme::Typed] {
         let trial = properties.clone().set_compression(light).set_statistics_enabled(EnabledStatistics::None);
         let trial = columns.iter().fold(trial, |trial, column| scheme.apply(trial, column));
-        let mut writer = ArrowWriter::try_new(io::sink(), shape.tagged.clone(), Some(trial.build()))?;
+        let mut writer = ArrowWriter::try_new(io::sink(), schema.clone(), Some(trial.build()))?;
         writer.write(sample)?;
         let footer = writer.close()?;
         for (chunk, best) in footer.row_groups().iter().take(1).flat_map(|group| group.columns()).zip(&mut best) {
@@ -167,7 +173,8 @@ fn with_obvious_dictionaries(
     if !repetitive.contains(&true) {
         return Ok(properties);
     }
-    let columns = parquet_columns(shape)?.into_iter().zip(repetitive).filter(|(_, is_repetitive)| *is_repetitive);
+    let columns =
+        parquet_columns(&shape.tagged)?.into_iter().zip(repetitive).filter(|(_, is_repetitive)| *is_repetitive);
     Ok(columns.fold(properties, |properties, (column, _)| Scheme::Dictionary.apply(properties, &column)))
 }
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use alluvia_model::{ColumnType, Error, Result, values_at};
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Float32Type, Float64Type};
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory};
 use parquet::basic::Type as PhysicalType;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
@@ -15,7 +15,7 @@ use parquet::file::writer::SerializedFileWriter;
 
 use super::sink::{self, Sink, open_writer};
 use super::tuning::{BOUND_BYTES, FileEstimate, ROW_GROUP_ROWS, data_properties};
-use super::{FileId, StoredFile};
+use super::{FileId, StoredFile, wide};
 use crate::format::{ColumnMetrics, Metrics, Value};
 use crate::names::Held;
 use crate::partition::Partition;
@@ -33,11 +33,18 @@ pub struct DataWriter {
     /// The number of NaNs that each leaf has in the finished row groups.
     nans: Vec<u64>,
     max_group_bytes: usize,
+    /// The most row groups that it may have, if it is wide.
+    max_wide_groups: Option<usize>,
 }
 
+#[derive(Default)]
 struct RowGroup {
-    /// Each leaf's writer, and how many NaNs it has had.
-    columns: Vec<(ArrowColumnWriter, u64)>,
+    /// Each leaf's writer, unless the table is wide.
+    writers: Vec<ArrowColumnWriter>,
+    /// If it is, each column's arrays.
+    unencoded: Vec<Vec<ArrayRef>>,
+    /// How many NaNs each leaf has had.
+    nans: Vec<u64>,
     rows: usize,
     bytes: usize,
 }
@@ -48,7 +55,7 @@ impl DataWriter {
         let properties = data_properties(&shape, estimate, memory_bytes).map_err(Error::bug)?;
         let writer = open_writer(held.location(), shape.tagged.clone(), properties)?.into_serialized_writer();
         let (file, factory) = writer.map_err(|error| storage::failed("write", held.location(), error))?;
-        let nans = vec![0; shape.leaves.len()];
+        let (nans, limits) = (vec![0; shape.leaves.len()], wide::Limits::of(&shape, memory_bytes));
         Ok(Self {
             id: FileId::next(),
             rows: 0,
@@ -58,7 +65,8 @@ impl DataWriter {
             held,
             shape,
             nans,
-            max_group_bytes: memory_bytes,
+            max_group_bytes: limits.as_ref().map_or(memory_bytes, |it| it.group_bytes),
+            max_wide_groups: limits.map(|it| it.groups),
         })
     }
 
@@ -80,32 +88,39 @@ impl DataWriter {
         let group = match &mut self.group {
             Some(group) => group,
             none => {
-                let writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
-                none.insert(RowGroup { columns: writers.into_iter().map(|it| (it, 0)).collect(), rows: 0, bytes: 0 })
+                let group = none.insert(RowGroup { nans: vec![0; nans.len()], ..RowGroup::default() });
+                match self.max_wide_groups {
+                    Some(_) => group.unencoded = vec![Vec::new(); batch.num_columns()],
+                    None => group.writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?,
+                }
+                group
             }
         };
-        let mut columns = group.columns.iter_mut().zip(nans);
-        for (field, array) in self.shape.tagged.fields().iter().zip(batch.columns()) {
-            for (leaf, ((writer, nans), more)) in compute_leaves(field, array)?.iter().zip(&mut columns) {
-                writer.write(leaf)?;
-                *nans += more;
-            }
+        match self.max_wide_groups {
+            Some(_) => group.unencoded.iter_mut().zip(batch.columns()).for_each(|(own, more)| own.push(more.clone())),
+            None => wide::write_columns(&mut group.writers, self.shape.tagged.fields(), batch.columns())?,
         }
+        group.nans.iter_mut().zip(nans).for_each(|(own, more)| *own += more);
         group.rows += batch.num_rows();
         group.bytes += bytes;
         self.rows += batch.num_rows() as u64;
+        // So that a wide file that is full ends with a whole row group.
+        if self.max_wide_groups.is_some() && group.bytes + bytes > self.max_group_bytes {
+            self.close_group()?;
+        }
         Ok(())
     }
 
     fn close_group(&mut self) -> Result<(), ParquetError> {
         let Some(group) = self.group.take() else { return Ok(()) };
-        let mut chunks = Vec::new();
-        for ((writer, nans), total) in group.columns.into_iter().zip(&mut self.nans) {
-            let mut chunk = writer.close()?;
+        let mut chunks = match self.max_wide_groups {
+            Some(_) => wide::encode(&self.shape.tagged, self.file.properties(), group.unencoded)?,
+            None => group.writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?,
+        };
+        for ((chunk, nans), total) in chunks.iter_mut().zip(group.nans).zip(&mut self.nans) {
             if nans > 0 {
                 drop_bounds(chunk.close_mut())?;
             }
-            chunks.push(chunk);
             *total += nans;
         }
         sink::announce(&mut self.file, &chunks.iter().map(ArrowColumnChunk::close).collect::<Vec<_>>())?;
@@ -115,11 +130,16 @@ impl DataWriter {
     }
 
     pub fn bytes(&self) -> u64 {
-        let open = self.group.iter().flat_map(|group| &group.columns);
-        (self.file.bytes_written() + open.map(|(writer, _)| writer.get_estimated_total_bytes()).sum::<usize>()) as u64
+        let open = self.group.iter().flat_map(|group| &group.writers);
+        (self.file.bytes_written() + open.map(ArrowColumnWriter::get_estimated_total_bytes).sum::<usize>()) as u64
     }
 
-    pub fn finish(mut self, partition: Arc<Partition>) -> Result<StoredFile> {
+    /// Whether its footer may grow, which its writer and each of its readers hold in memory.
+    pub fn has_room(&self) -> bool {
+        self.max_wide_groups.is_none_or(|most| self.file.flushed_row_groups().len() < most)
+    }
+
+    pub fn finish(mut self, partition: Arc<Partition>, sorted_by: Arc<[i32]>) -> Result<StoredFile> {
         let ended = self.close_group().and_then(|()| sink::finish(&mut self.file));
         let (footer, bytes) = ended.map_err(|error| storage::failed("write", self.held.location(), error))?;
         let columns = self.shape.leaves.iter().zip(self.nans).enumerate().map(|(at, (leaf, nans))| {
@@ -133,7 +153,7 @@ impl DataWriter {
             rows: self.rows,
             bytes,
             partition,
-            sorted_by: self.shape.sorted_by.clone(),
+            sorted_by,
         })
     }
 }

@@ -226,10 +226,16 @@ pub fn read_manifest(listing: &ManifestFile, metadata: &TableMetadata, holds: &H
 
 /// The location of each live file, whatever its kind.
 pub fn read_locations(manifest: &str) -> Result<Vec<String>> {
+    Ok(read_sizes(manifest)?.into_iter().map(|(location, _)| location).collect())
+}
+
+/// The same, each with its size.
+pub fn read_sizes(manifest: &str) -> Result<Vec<(String, u64)>> {
     let locations = avro::read_records(manifest, |entry| {
         let is_live = avro::number(entry, "status")? != Status::Deleted as i64;
-        let location = avro::text(avro::field(entry, "data_file")?, "file_path")?;
-        Some(is_live.then(|| location.to_owned()))
+        let file = avro::field(entry, "data_file")?;
+        let (location, bytes) = (avro::text(file, "file_path")?, avro::number(file, "file_size_in_bytes"));
+        Some(is_live.then(|| (location.to_owned(), bytes.and_then(|it| it.try_into().ok()).unwrap_or(0))))
     })?;
     Ok(locations.into_iter().flatten().collect())
 }

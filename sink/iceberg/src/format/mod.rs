@@ -13,7 +13,7 @@ mod metrics;
 mod value;
 
 pub use avro::put_varint;
-pub use manifest::{Entry, Status, encode_manifest, read_locations, read_manifest};
+pub use manifest::{Entry, Status, encode_manifest, read_locations, read_manifest, read_sizes};
 pub use manifest_list::{encode_manifest_list, read_manifest_list};
 pub use metadata::{Snapshot, Spec, TableMetadata};
 pub use metrics::{ColumnMetrics, Metrics};

@@ -5,20 +5,22 @@
 //! of a later lease, and files that Alluvia did not name, are never candidates. A candidate is first only written
 //! into a list with the time, and is removed by a sweep that still finds it unreferenced after the grace period. The
 //! lists are files too, so the period runs on across restarts. Metadata with a number gets no grace, as an engine with
-//! no catalog could take it for the table's.
+//! no catalog could take it for the table's. Nor do the files that a load staged, which no reader has seen.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use alluvia_model::{Error, Result};
+use itertools::Itertools;
 
+use super::kept::{ByMember, Kept};
 use crate::checkpoint::Head;
 use crate::clock::SKEW_MS;
-use crate::format::{TableMetadata, read_locations, read_manifest_list};
+use crate::format::{TableMetadata, read_manifest_list, read_sizes};
 use crate::lease::Lease;
 use crate::names::{
-    CHECKPOINT_TABLE, CONDEMNED_SUFFIX, Folder, Folders, Origin, metadata_number, name_hash, table_folder,
+    CHECKPOINT_TABLE, CONDEMNED_SUFFIX, Folder, Folders, Origin, is_staged, metadata_number, name_hash, table_folder,
 };
 use crate::storage;
 use crate::threads::parallel_map;
@@ -52,11 +54,20 @@ pub struct Cleaner {
     /// How much of the sweep under way went into removing.
     removing: Duration,
     due_at: Instant,
+    /// For the folders whose manifests were read since this was last taken.
+    pub counted: Kept,
 }
 
 impl Cleaner {
     pub fn new(lease: Arc<Lease>, folders: Folders) -> Self {
-        Self { lease, folders, clean: HashMap::new(), removing: Duration::ZERO, due_at: Instant::now() }
+        Self {
+            lease,
+            folders,
+            clean: HashMap::new(),
+            removing: Duration::ZERO,
+            due_at: Instant::now(),
+            counted: Kept::default(),
+        }
     }
 
     pub fn due_at(&self) -> Instant {
@@ -109,7 +120,10 @@ impl Cleaner {
         for (listing, roots) in batch.iter().zip(self.roots(batch)?) {
             let Some(roots) = roots.filter(|_| !is_stopping()) else { continue };
             let swept = needed(&roots.metadata, is_stopping).and_then(|needed| match needed {
-                Some(needed) => self.sweep_folder(listing, &needed, &held, roots.may_change_unseen),
+                Some((needed, kept)) => {
+                    self.counted.set(&self.folders.named(&listing.name), kept);
+                    self.sweep_folder(listing, &needed, &held, roots.may_change_unseen)
+                }
                 // It moved on while the folders before it were swept.
                 None if batch.len() > 1 => self.sweep_batch(std::slice::from_ref(listing), is_stopping),
                 None => Ok(()),
@@ -172,7 +186,9 @@ impl Cleaner {
         let (lists, unreferenced): (Vec<_>, Vec<_>) =
             paths.into_iter().partition(|path| path.contains(CONDEMNED_SUFFIX));
         let mut unlisted: HashSet<String> = unreferenced.into_iter().collect();
-        unlisted.extract_if(|path| metadata_number(path).is_some()).for_each(|path| storage::remove(&location(&path)));
+        unlisted
+            .extract_if(|path| metadata_number(path).is_some() || is_staged(path))
+            .for_each(|path| storage::remove(&location(&path)));
         let time = self.lease.warehouse.clock.time();
         let (now_ms, passed_ms) = (time.now / 1000, time.passed / 1000);
         let grace = self.lease.warehouse.cleanup_after;
@@ -206,26 +222,35 @@ impl Cleaner {
     }
 }
 
-/// All that these metadata files lead to. `None` if later commits have pruned one.
-fn needed(roots: &BTreeSet<String>, is_stopping: &dyn Fn() -> bool) -> Result<Option<Names>> {
-    let mut names = HashSet::new();
+/// All that these metadata files lead to, and the size of what their current snapshots lack. `None` if later commits
+/// have pruned one.
+fn needed(roots: &BTreeSet<String>, is_stopping: &dyn Fn() -> bool) -> Result<Option<(Names, ByMember)>> {
+    let (mut names, mut kept, mut tables) = (HashSet::new(), ByMember::new(), Vec::new());
     for root in roots {
         let metadata = match TableMetadata::read(root) {
             Err(_) if !storage::exists(root) => return Ok(None),
             metadata => metadata?,
         };
         names.extend(metadata.earlier_files().chain([root.as_str()]).map(name_hash));
-        let readers = storage::readers(root);
-        let snapshots = metadata.snapshots.iter().filter(|it| names.insert(name_hash(&it.manifest_list)));
-        let manifests = parallel_map(snapshots.collect(), readers, read_manifest_list)?.into_iter().flatten();
+        tables.push((storage::readers(root), metadata));
+    }
+    for (is_current, (readers, metadata)) in [true, false].into_iter().cartesian_product(&tables) {
+        let snapshots =
+            metadata.current_snapshot().into_iter().chain(metadata.snapshots.iter().filter(|_| !is_current));
+        let snapshots = snapshots.filter(|it| names.insert(name_hash(&it.manifest_list)));
+        let manifests = parallel_map(snapshots.collect(), *readers, read_manifest_list)?.into_iter().flatten();
         let manifests: Vec<_> = manifests.map(|it| it.manifest_path).filter(|it| names.insert(name_hash(it))).collect();
-        for some in manifests.chunks(readers) {
+        for some in manifests.chunks(*readers) {
             if is_stopping() {
                 return Err(Error::transient("the optimizer is stopping"));
             }
-            let files = parallel_map(some.iter().collect(), readers, |manifest| read_locations(manifest))?;
-            names.extend(files.iter().flatten().map(|it| name_hash(it)));
+            let files = parallel_map(some.iter().collect(), *readers, |manifest| read_sizes(manifest))?;
+            for (file, bytes) in files.into_iter().flatten() {
+                if names.insert(name_hash(&file)) && !is_current {
+                    *kept.entry(Origin::of(&file).and_then(|origin| origin.member)).or_default() += bytes;
+                }
+            }
         }
     }
-    Ok(Some(names))
+    Ok(Some((names, kept)))
 }

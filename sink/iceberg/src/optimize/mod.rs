@@ -1,31 +1,32 @@
 //! The storage optimizer: one low-priority thread that rewrites files for reading, and cleans up.
 //!
-//! It works on sealed versions and changes none. A finished rewrite waits until its writer's next cut adopts it,
-//! which is where the deletes that landed meanwhile are carried over.
+//! It works on sealed versions and changes none. Finished rewrites are released in batches, so that one commit publishes
+//! many. Each then waits until its writer's next cut adopts it, which is where the deletes that landed meanwhile are
+//! carried over.
 
 mod aging;
 mod budget;
 mod cleanup;
+mod kept;
 mod merge;
 mod plan;
 mod rewrite;
+mod worker;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 pub use aging::OptimizerSettings;
 use alluvia_model::{Error, Result, TableRef};
-use budget::Budget;
-use cleanup::Cleaner;
-use parking_lot::{Condvar, Mutex, MutexGuard};
-use plan::{Job, Planner};
-pub use rewrite::Rewrite;
-use rewrite::Rewriter;
+use parking_lot::{Condvar, Mutex};
+pub use plan::Job;
+pub use rewrite::{Rewrite, Rewriter};
+use worker::Worker;
 
-use crate::files::FileId;
+use crate::files::{FileId, StoredFile};
 use crate::index::KeyIndex;
 use crate::lease::Lease;
 use crate::names::Folders;
@@ -33,14 +34,8 @@ use crate::threads::Background;
 use crate::version::Version;
 use crate::write::Destination;
 
-/// Unchanged tables are looked at this often, since a partition that has gone quiet deserves more work.
-const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
-/// Even where files must be purged sooner than that, reviews are no closer than this.
-const MIN_REVIEW_INTERVAL: Duration = Duration::from_millis(100);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// Each rewrite that waits for a seal holds two memory maps.
 const MAX_WAITING: usize = 2048;
-const NICENESS: i32 = 5;
 /// A rewrite waits for a commit, but at most this many times as long as it has worked, so that it ends under any load.
 const PATIENCE: u32 = 3;
 
@@ -73,7 +68,11 @@ struct State {
     tables: BTreeMap<TableRef, SealedTable>,
     unplanned: BTreeSet<TableRef>,
     paused: HashMap<TableRef, Instant>,
+    /// Not released yet. There are none between rounds.
+    finished: Vec<Rewrite>,
     waiting: Vec<Rewrite>,
+    /// Staged files that have been gathered, and that some version may still have.
+    gathered: Vec<Weak<StoredFile>>,
     is_working: bool,
     is_cleanup_wanted: bool,
     failure: Option<Error>,
@@ -103,11 +102,11 @@ impl Shared {
     }
 
     /// Leaves the processors and the disk to a commit that is under way. `since` is when it was last asked.
-    fn give_way(&self, since: &mut Instant) -> Result<()> {
+    fn give_way(&self, since: &Cell<Instant>) -> Result<()> {
         let is_committing =
             |state: &mut State| state.commits < state.seals && state.effort != Effort::Full && !self.is_stopping();
-        self.changed.wait_while_for(&mut self.state.lock(), is_committing, PATIENCE * since.elapsed());
-        *since = Instant::now();
+        self.changed.wait_while_for(&mut self.state.lock(), is_committing, PATIENCE * since.get().elapsed());
+        since.set(Instant::now());
         if self.is_stopping() { Err(Error::transient("the optimizer is stopping")) } else { Ok(()) }
     }
 }
@@ -118,11 +117,9 @@ pub struct Optimizer {
 }
 
 impl Optimizer {
-    pub fn start(lease: Arc<Lease>, folders: Folders, scratch: PathBuf, memory_bytes: usize) -> Result<Self> {
+    pub fn start(lease: Arc<Lease>, folders: Folders, memory_bytes: usize) -> Result<Self> {
         let shared = Arc::new(Shared::default());
-        let settings = lease.warehouse.optimizer;
-        let (cleaner, rewriter) = (Cleaner::new(lease, folders), Rewriter { scratch, memory_bytes });
-        let worker = Worker { shared: shared.clone(), cleaner, rewriter, settings, budgets: HashMap::new() };
+        let worker = Worker::new(shared.clone(), lease, folders, memory_bytes);
         Ok(Self { shared, thread: Background::spawn("optimizer", move || worker.run())? })
     }
 
@@ -158,7 +155,7 @@ impl Optimizer {
     /// lock, so that no file is ever planned twice.
     pub fn cut(&self, own: &BTreeSet<TableRef>, adopt: impl FnOnce(Vec<Rewrite>) -> BTreeMap<TableRef, SealedTable>) {
         self.shared.change(|state| {
-            if state.waiting.len() >= MAX_WAITING {
+            if state.waiting.len() + state.finished.len() >= MAX_WAITING {
                 state.plan_all();
             }
             let rewrites: Vec<_> = state.waiting.extract_if(.., |rewrite| own.contains(&rewrite.table)).collect();
@@ -182,6 +179,11 @@ impl Optimizer {
         });
     }
 
+    /// Asks for a sweep once the staged files that this has gathered have left the checkpoint.
+    pub fn clean_up_after(&self, gather: &Rewrite) {
+        self.shared.state.lock().gathered.extend(gather.input_files());
+    }
+
     pub fn indexes(&self) -> Vec<Arc<KeyIndex>> {
         self.shared.state.lock().tables.values().filter_map(|table| table.destination.index.clone()).collect()
     }
@@ -190,6 +192,7 @@ impl Optimizer {
     pub fn forget(&self, tables: &BTreeSet<TableRef>) {
         self.shared.change(|state| {
             state.tables.retain(|table, _| !tables.contains(table));
+            state.finished.retain(|rewrite| !tables.contains(&rewrite.table));
             state.waiting.retain(|rewrite| !tables.contains(&rewrite.table));
         });
     }
@@ -224,109 +227,19 @@ impl State {
         self.tables.extend(tables);
     }
 
+    /// No cut would take those of a generation that has been replaced meanwhile.
+    fn release(&mut self) {
+        self.waiting.extend(self.finished.drain(..).filter(|rewrite| self.tables.contains_key(&rewrite.table)));
+    }
+
+    /// The committer lets go of a file as it writes the commit that lacks it.
+    fn review_gathered(&mut self) {
+        if self.gathered.extract_if(.., |file| file.strong_count() == 0).count() > 0 {
+            (self.is_cleanup_wanted, self.awaited_commit) = (true, self.seals);
+        }
+    }
+
     fn is_published(&self) -> bool {
         self.waiting.is_empty() && self.unsealed_cuts == 0 && self.commits >= self.awaited_commit
-    }
-}
-
-struct Worker {
-    shared: Arc<Shared>,
-    cleaner: Cleaner,
-    rewriter: Rewriter,
-    settings: OptimizerSettings,
-    budgets: HashMap<TableRef, Budget>,
-}
-
-impl Worker {
-    fn run(mut self) {
-        // On Linux this lowers only the calling thread. Where it is refused, the work is merely less polite.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::process::nice(NICENESS);
-        let shared = self.shared.clone();
-        let mut state = shared.state.lock();
-        let review_interval = (self.settings.purge_age() / 4).clamp(MIN_REVIEW_INTERVAL, REVIEW_INTERVAL);
-        let mut next_review = Instant::now() + review_interval;
-        while !shared.is_stopping() {
-            let (now, next_cleanup) = (Instant::now(), self.cleaner.due_at());
-            if next_review <= now {
-                next_review = now + review_interval;
-                state.paused.retain(|_, until| *until > now);
-                self.budgets.retain(|table, _| state.tables.contains_key(table));
-                state.plan_all();
-            }
-            let is_published = state.is_published();
-            state.is_working = state.effort != Effort::Off;
-            if !state.is_working {
-                shared.changed.wait(&mut state);
-            } else if next_cleanup <= now || (state.is_cleanup_wanted && is_published && state.unplanned.is_empty()) {
-                state.is_cleanup_wanted &= !is_published || !state.unplanned.is_empty();
-                self.clean_up(&mut state);
-            } else if state.unplanned.is_empty() {
-                state.is_working = false;
-                shared.changed.wait_until(&mut state, next_review.min(next_cleanup));
-            } else {
-                self.work_round(&mut state);
-            }
-        }
-    }
-
-    fn clean_up(&mut self, state: &mut MutexGuard<'_, State>) {
-        let (cleaner, shared) = (&mut self.cleaner, &self.shared);
-        if let Err(error) = MutexGuard::unlocked(state, || cleaner.sweep(&|| shared.is_stopping())) {
-            tracing::warn!(%error, "cannot clean up the warehouse");
-            state.failure = Some(error);
-        }
-    }
-
-    /// Plans the tables that have changed, and runs their jobs, the most rewarding first.
-    fn work_round(&mut self, state: &mut MutexGuard<'_, State>) {
-        let unplanned = std::mem::take(&mut state.unplanned).into_iter().filter(|it| !state.paused.contains_key(it));
-        let tables: Vec<_> = unplanned.filter_map(|it| Some((it, state.tables.get(&it)?.version.clone()))).collect();
-        let taken: HashSet<_> = state.waiting.iter().flat_map(Rewrite::inputs).collect();
-        let (effort, effort_since) = (state.effort, state.effort_since);
-        let jobs = MutexGuard::unlocked(state, || {
-            let plan = |(table, version): (TableRef, Arc<Version>)| {
-                let since = effort_since.unwrap_or_else(FileId::next);
-                let budget = self.budgets.entry(table).or_insert_with(|| Budget::new(since));
-                budget.update(&version);
-                let (budget, settings, max_runs) = (*budget, self.settings, self.rewriter.max_runs(&version.shape));
-                let (version, taken) = (&*version, &taken);
-                Planner { table, version, effort, effort_since, taken, max_runs, settings, budget }.plan()
-            };
-            let mut jobs: Vec<Job> = tables.into_iter().flat_map(plan).collect();
-            jobs.sort_by(|a, b| b.reward.total_cmp(&a.reward));
-            jobs
-        });
-        for job in jobs {
-            if self.shared.is_stopping() || state.effort_since != effort_since {
-                return;
-            }
-            if state.waiting.len() >= MAX_WAITING || state.paused.contains_key(&job.table) {
-                continue;
-            }
-            let Some(subject) = state.tables.get(&job.table).cloned() else { continue };
-            if !self.budgets.get_mut(&job.table).is_some_and(|budget| budget.spend(job.funds, job.bytes)) {
-                continue;
-            }
-            let mut worked_since = Instant::now();
-            let pace = || self.shared.give_way(&mut worked_since);
-            match MutexGuard::unlocked(state, || self.rewriter.run(&job, &subject, pace)) {
-                Ok(rewrite) => {
-                    let is_watched = state.tables.contains_key(&job.table);
-                    state.waiting.extend(rewrite.filter(|_| is_watched));
-                    state.unplanned.insert(job.table);
-                }
-                Err(_) if self.shared.is_stopping() => return,
-                Err(error) => {
-                    tracing::warn!(table = subject.name, %error, "cannot re-cluster");
-                    state.paused.insert(job.table, Instant::now() + PAUSE_AFTER_FAILURE);
-                    state.failure = Some(error.within(format_args!("table {}", subject.name)));
-                }
-            }
-            // A round over thousands of partitions may take hours.
-            if state.effort != Effort::Off && self.cleaner.due_at() <= Instant::now() {
-                self.clean_up(state);
-            }
-        }
     }
 }

@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 use super::Effort;
 use super::aging::{Aging, OptimizerSettings, grade};
-use super::budget::{Budget, Funding};
+use super::budget::{Budget, Cost, Funding};
 use crate::clustering::Extent;
 use crate::files::{FileId, MAX_READ_ROWS, SHAPED_FROM_ROWS};
 use crate::names::Origin;
@@ -38,10 +38,16 @@ pub struct Job {
     pub work: Work,
     pub grade: Grade,
     pub funds: Funding,
-    /// About what it will write.
-    pub bytes: u64,
+    pub cost: Cost,
     /// Bytes that readers are spared for each byte written.
     pub reward: f64,
+}
+
+impl Job {
+    pub fn migration(table: TableRef, version: &Version, files: &[&LiveFile]) -> Self {
+        let (shape, work) = (version.shape.clone(), Work::Migrate(files.iter().map(|live| live.file.id).collect()));
+        Self { table, shape, work, grade: Grade::Shaped, funds: Funding::Unlimited, cost: cost(files), reward: 1.0 }
+    }
 }
 
 pub enum Work {
@@ -72,6 +78,8 @@ const OVERDUE: Policy = Policy {
     least_deleted: 100_000,
     funds: Funding::Borrowed,
 };
+/// For when earlier snapshots keep too much.
+const THRIFTY: Policy = Policy { runs: 8, deleted_percent: 50, funds: Funding::Needed, ..BUSY };
 const BUSY: Policy = Policy {
     runs: 4,
     level_ratio: 2,
@@ -154,6 +162,7 @@ impl<'a> Planner<'a> {
                 .or_else(recompress)
                 .or_else(|| if is_quiet { merge(&QUIET).or_else(|| shape(Funding::Spare)) } else { None })
                 .or_else(|| merge(&BUSY))
+                .or_else(|| merge(&THRIFTY))
                 .or_else(|| merge(&OVERDUE)),
             Effort::Overdue | Effort::Off => purge().or_else(recompress).or_else(|| merge(&OVERDUE)),
         };
@@ -171,15 +180,7 @@ impl<'a> Planner<'a> {
 
     fn migration(&self, outdated: Files<'a>) -> Option<Job> {
         let files = one_files_worth(outdated.into_iter());
-        (!files.is_empty()).then(|| Job {
-            table: self.table,
-            shape: self.version.shape.clone(),
-            work: Work::Migrate(files.iter().map(|live| live.file.id).collect()),
-            grade: Grade::Shaped,
-            funds: Funding::Unlimited,
-            bytes: live_bytes(&files),
-            reward: 1.0,
-        })
+        (!files.is_empty()).then(|| Job::migration(self.table, self.version, &files))
     }
 
     /// Files that overlap, directly or through others, and small neighbours up to the size of one file.
@@ -242,11 +243,11 @@ impl<'a> Planner<'a> {
         });
         runs.truncate(fitting.count());
         let files = runs.concat();
-        let (stored, written) = (files.iter().map(|live| live.file.bytes).sum::<u64>(), live_bytes(&files));
-        if runs.is_empty() || (runs.len() == 1 && !pays_alone(&files)) || !self.budget.covers(funds, written) {
+        let cost @ Cost { written, replaced } = cost(&files);
+        if runs.is_empty() || (runs.len() == 1 && !pays_alone(&files)) || !self.budget.covers(funds, cost) {
             return None;
         }
-        let spared = (runs.len() as u64 - 1) * OPEN_COST_BYTES + stored - written;
+        let spared = (runs.len() as u64 - 1) * OPEN_COST_BYTES + replaced - written;
         let runs = runs.iter().map(|run| run.iter().map(|live| live.file.id).collect()).collect();
         Some(Job {
             table: self.table,
@@ -254,7 +255,7 @@ impl<'a> Planner<'a> {
             work: Work::Merge(runs),
             grade: Grade::Shaped,
             funds,
-            bytes: written,
+            cost,
             reward: spared as f64 / written.max(1) as f64,
         })
     }
@@ -286,9 +287,11 @@ fn live_rows(files: &[&LiveFile]) -> u64 {
 }
 
 fn live_bytes(files: &[&LiveFile]) -> u64 {
-    let share =
-        |live: &&LiveFile| u128::from(live.file.bytes) * u128::from(live.rows()) / u128::from(live.file.rows.max(1));
-    files.iter().map(share).sum::<u128>() as u64
+    files.iter().map(|live| live.bytes()).sum()
+}
+
+fn cost(files: &[&LiveFile]) -> Cost {
+    Cost { written: live_bytes(files), replaced: files.iter().map(|live| live.file.bytes).sum() }
 }
 
 #[cfg(test)]

@@ -48,9 +48,14 @@ fn add_stamped(version: &mut Version, rows: u64, ids: [i128; 2], stamp: Stamp) -
 }
 
 fn jobs(version: &Version, effort: Effort, since: FileId, budget: &mut Budget) -> Vec<Job> {
+    jobs_keeping(0, version, effort, since, budget)
+}
+
+/// `kept` is what only earlier snapshots have.
+fn jobs_keeping(kept: u64, version: &Version, effort: Effort, since: FileId, budget: &mut Budget) -> Vec<Job> {
     let config: WarehouseConfig = alluvia_yaml::from_str("location: here").unwrap();
     let (taken, settings, effort_since) = (&HashSet::new(), config.optimizer(), Some(since));
-    budget.update(version);
+    budget.update(version, kept);
     Planner { table: TABLE, version, effort, effort_since, taken, max_runs: 32, settings, budget: *budget }.plan()
 }
 
@@ -126,7 +131,7 @@ fn a_quiet_partition_is_made_as_good_as_new_until_its_spare_funds_are_spent() {
 
     let affordable = (0..10).filter(|_| {
         let jobs = jobs(&version, Effort::Background, FileId::next(), &mut budget);
-        jobs.iter().any(|job| budget.spend(job.funds, job.bytes))
+        jobs.iter().any(|job| budget.spend(job.funds, job.cost))
     });
     assert_eq!(affordable.count(), 4);
 }
@@ -152,10 +157,55 @@ fn a_partition_is_recompressed_only_when_all_of_it_is_old_and_only_once() {
     assert_eq!(planned(&version, Effort::Background), []);
 }
 
+const ALL_IDS: [i128; 2] = [0, 1_000_000];
+
+/// Returns the rows written.
+fn carry_out(job: &Job, version: &mut Version, budget: &mut Budget) -> u64 {
+    assert!(budget.spend(job.funds, job.cost));
+    let inputs = inputs(job);
+    let rows: u64 = inputs.iter().map(|id| version.files.remove(id).unwrap().rows()).sum();
+    let output = add(version, rows, ALL_IDS);
+    version.files.get_mut(&output).unwrap().ingested = inputs[0];
+    rows
+}
+
+#[test]
+fn scattered_updates_with_rests_between_them_leave_under_five_tables_in_the_snapshots() {
+    const ROWS: u64 = 200_000;
+    let (mut version, mut budget, mut kept) = (table(), Budget::new(FileId::next()), 0);
+    add_stamped(&mut version, ROWS, ALL_IDS, Stamp::fast());
+    for _ in 0..40 {
+        for is_quiet in [false, true, true] {
+            if is_quiet {
+                let_rest(&mut version);
+            }
+            for job in jobs_keeping(kept, &version, Effort::Background, FileId::next(), &mut budget) {
+                kept += job.cost.replaced;
+                carry_out(&job, &mut version, &mut budget);
+            }
+        }
+        for (id, live) in version.files.clone() {
+            version.delete(id, &(0..(live.deleted.len() + live.rows() * 12 / 1000) as u32).collect());
+        }
+        add_stamped(&mut version, ROWS * 12 / 1000, ALL_IDS, Stamp::fast());
+    }
+    let stored = kept + version.files.values().map(|live| live.file.bytes).sum::<u64>();
+    assert!(stored < 9 * ROWS * ROW_BYTES / 2 && version.files.len() <= 16, "{stored}, {}", version.files.len());
+}
+
+#[test]
+fn a_file_is_purged_however_much_the_snapshots_keep() {
+    let mut version = table();
+    let file = add_stamped(&mut version, LARGE, [0, 9], aged(Grade::Shaped, 16));
+    version.delete(file, &[7].into());
+    let found = jobs_keeping(u64::MAX, &version, Effort::Background, FileId::next(), &mut Budget::new(file));
+    assert_eq!(found.iter().flat_map(inputs).collect_vec(), [file]);
+}
+
 /// Each commit adds rows all over the cluster key to one partition, and deletes some evenly from its files. Returns
 /// the most files that it had, and the most rows rewritten for each row ingested at any time.
-fn simulate(loaded: u64, added: u64, deleted: u64, commits: u64) -> (usize, f64) {
-    let (mut version, ids) = (table(), [0, 1_000_000]);
+fn simulate(kept: u64, loaded: u64, added: u64, deleted: u64, commits: u64) -> (usize, f64) {
+    let (mut version, ids) = (table(), ALL_IDS);
     let mut budget = Budget::new(add(&mut version, loaded, ids));
     let (mut rewritten, mut most_files, mut amplification) = (0, 0, 0.0);
     for commit in 1..=commits {
@@ -166,13 +216,8 @@ fn simulate(loaded: u64, added: u64, deleted: u64, commits: u64) -> (usize, f64)
             live.changed_at = Instant::now();
         }
         add(&mut version, added, ids);
-        for job in jobs(&version, Effort::Background, FileId::next(), &mut budget) {
-            assert!(budget.spend(job.funds, job.bytes));
-            let inputs = inputs(&job);
-            let rows: u64 = inputs.iter().map(|id| version.files.remove(id).unwrap().rows()).sum();
-            let output = add(&mut version, rows, ids);
-            version.files.get_mut(&output).unwrap().ingested = inputs[0];
-            rewritten += rows;
+        for job in jobs_keeping(kept, &version, Effort::Background, FileId::next(), &mut budget) {
+            rewritten += carry_out(&job, &mut version, &mut budget);
         }
         most_files = version.files.len().max(most_files);
         amplification = f64::max(amplification, rewritten as f64 / (commit * added) as f64);
@@ -184,7 +229,9 @@ fn simulate(loaded: u64, added: u64, deleted: u64, commits: u64) -> (usize, f64)
 fn steady_ingestion_keeps_few_files_and_rewrites_each_row_under_six_times() {
     // A month that takes only inserts, one that takes updates and deletes, and a large one that takes a trickle.
     for (loaded, added, deleted) in [(1, 2_500, 0), (83_000, 170, 180), (2_000_000, 10, 10)] {
-        let (files, amplification) = simulate(loaded, added, deleted, 2_000);
-        assert!(files <= 48 && amplification < 6.0, "{files} files, {amplification} times");
+        for kept in [0, u64::MAX] {
+            let (files, amplification) = simulate(kept, loaded, added, deleted, 2_000);
+            assert!(files <= 48 && amplification < 6.0, "{files} files, {amplification} times");
+        }
     }
 }

@@ -6,8 +6,7 @@
 
 use std::fs;
 use std::io;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use alluvia_model::{Batches, Error, Result, TableRef};
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
@@ -20,12 +19,14 @@ use super::SealedTable;
 use super::aging::touched_ms;
 use super::merge::merge;
 use super::plan::{Job, Work};
-use crate::files::{FileId, READ_BATCH_BYTES, read_rows};
+use crate::files::{FileId, READ_BATCH_BYTES, StoredFile, read_rows};
+use crate::names::Folder;
 use crate::shape::Shape;
+use crate::spread::too_many_partitions;
 use crate::stamp::{Stamp, now_ms};
 use crate::storage;
 use crate::version::{LiveFile, Version};
-use crate::write::{Buffer, Chunk, Destination, Output, Sorter, Written};
+use crate::write::{Buffer, Chunk, Destination, Output, Sorter, Spill, Written};
 
 const MAX_RUNS: usize = 32;
 /// What reading one Parquet column takes: a page, a dictionary and a decompressor.
@@ -51,8 +52,9 @@ pub struct Rewrite {
 }
 
 pub struct Rewriter {
-    pub scratch: PathBuf,
     pub memory_bytes: usize,
+    /// A migration fails if it makes more.
+    pub max_partitions: usize,
 }
 
 impl Rewriter {
@@ -63,12 +65,7 @@ impl Rewriter {
 
     /// `None` if the table has changed so that the job no longer applies. `pace` is called for each chunk of rows,
     /// and may hold the job up or end it.
-    pub fn run(
-        &self,
-        job: &Job,
-        subject: &SealedTable,
-        mut pace: impl FnMut() -> Result<()>,
-    ) -> Result<Option<Rewrite>> {
+    pub fn run(&self, job: &Job, subject: &SealedTable, pace: impl Fn() -> Result<()>) -> Result<Option<Rewrite>> {
         let (SealedTable { version, destination, .. }, shape) = (subject, &subject.version.shape);
         let planned = match &job.work {
             Work::Merge(runs) => runs.as_slice(),
@@ -90,8 +87,9 @@ impl Rewriter {
             return Ok(None);
         }
 
+        let scratch = &destination.folder.scratch;
         let mut moves =
-            Moves::new(&self.scratch, rows).map_err(|error| storage::failed("write", self.scratch.display(), error))?;
+            Moves::new(scratch, rows).map_err(|error| storage::failed("write", scratch.display(), error))?;
         let mut note = |chunk: Result<RecordBatch>| pace().and(chunk).map(|chunk| Chunk::from(moves.note(chunk)));
         let live_rows = inputs.iter().map(|input| input.live.rows()).sum();
         let touched_ms = inputs.iter().map(|input| touched_ms(&input.live)).max().unwrap_or_default();
@@ -101,10 +99,9 @@ impl Rewriter {
         if matches!(job.work, Work::Merge(_)) {
             output.write_run(&partition, live_rows, merge(streams.collect(), shape)?.map(note))?;
         } else {
-            let mut buffer = Buffer::new(self.memory_bytes / 2);
-            let mut write = |batches: Vec<RecordBatch>| {
-                let sorter = Sorter::new(shape, &batches, None)?;
-                sorter.split()?.into_iter().try_for_each(|it| {
+            let mut write = |batches: &[RecordBatch]| {
+                let sorter = Sorter::new(shape, batches, None)?;
+                sorter.split_within(self.max_partitions)?.into_iter().try_for_each(|it| {
                     output.write_run(
                         &it.partition.clone(),
                         it.rows(),
@@ -112,8 +109,7 @@ impl Rewriter {
                     )
                 })
             };
-            streams.flatten().try_for_each(|batch| buffer.push(batch?).map_or(Ok(()), &mut write))?;
-            write(buffer.take())?;
+            self.regroup(streams.flatten(), destination, &mut write, &pace)?;
         }
         let written = output.finish()?;
         if written.files.iter().map(|file| file.rows).sum::<u64>() != live_rows {
@@ -122,6 +118,38 @@ impl Rewriter {
         // Otherwise the commit that adopts them would keep its fresh rows waiting while they reach the disk.
         storage::sync(written.files.iter().filter(|file| file.bytes >= SYNC_FROM_BYTES).map(|file| file.location()))?;
         Ok(Some(Rewrite { table: job.table, destination: destination.clone(), inputs, written, moves }))
+    }
+
+    /// Gives `write` these rows a buffer at a time, with each partition in as few buffers as can hold it.
+    fn regroup(
+        &self,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+        destination: &Destination,
+        write: &mut dyn FnMut(&[RecordBatch]) -> Result<()>,
+        pace: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
+        let (shape, memory_bytes) = (&destination.shape, self.memory_bytes / 2);
+        let (mut buffer, mut spill) = (Buffer::new(memory_bytes), Spill::new(destination, memory_bytes));
+        let spill_out = |spill: &mut Spill, batches: Vec<RecordBatch>, by| {
+            let sorter = Sorter::new(shape, &batches, None)?;
+            spill.push(&sorter, sorter.split_within(self.max_partitions)?)?;
+            if spill.partitions() > self.max_partitions { Err(too_many_partitions(by)) } else { Ok(()) }
+        };
+        let by = shape.spec.layout.partition_by.as_ref();
+        for batch in batches {
+            pace()?;
+            match (buffer.push(batch?), by) {
+                (Some(full), Some(by)) => spill_out(&mut spill, full, by)?,
+                (Some(full), None) => write(&full)?,
+                (None, _) => continue,
+            }
+            if spill.is_full() {
+                spill.drain(write, pace)?;
+            }
+        }
+        let Some(by) = by.filter(|_| !spill.is_empty()) else { return write(&buffer.take()) };
+        spill_out(&mut spill, buffer.take(), by)?;
+        spill.drain(write, pace)
     }
 }
 
@@ -179,6 +207,15 @@ impl Rewrite {
         self.inputs.iter().map(|input| input.live.file.id)
     }
 
+    pub fn input_files(&self) -> impl Iterator<Item = Weak<StoredFile>> {
+        self.inputs.iter().map(|input| Arc::downgrade(&input.live.file))
+    }
+
+    /// Where its inputs are, and their size.
+    pub fn replaced(&self) -> (Folder, u64) {
+        (self.destination.folder.clone(), self.inputs.iter().map(|input| input.live.file.bytes).sum())
+    }
+
     pub fn bytes(&self) -> u64 {
         self.written.files.iter().map(|file| file.bytes).sum()
     }
@@ -187,6 +224,23 @@ impl Rewrite {
     pub fn fits(&self, now: &Destination) -> bool {
         let index = |destination: &Destination| destination.index.as_ref().map(Arc::as_ptr);
         Arc::ptr_eq(&self.destination.shape, &now.shape) && index(&self.destination) == index(now)
+    }
+
+    /// Whether it read every row that this version has in its inputs, which a rollback may have brought back.
+    pub fn has_rows_of(&self, version: &Version) -> bool {
+        let is_read =
+            |read: &LiveFile| version.files.get(&read.file.id).is_none_or(|now| read.deleted.is_subset(&now.deleted));
+        self.inputs.iter().all(|input| is_read(&input.live))
+    }
+
+    /// For a second version that has the inputs too. It stays as it is unless it and the outputs have all their rows.
+    pub fn adopt_if_untouched(&self, version: &mut Version) {
+        let is_whole = |live: &LiveFile| live.deleted.is_empty();
+        if self.inputs.iter().all(|it| is_whole(&it.live) && version.files.get(&it.live.file.id).is_some_and(is_whole))
+        {
+            self.inputs().for_each(|input| drop(version.files.remove(&input)));
+            version.add(&self.written.files);
+        }
     }
 
     /// Puts the outputs in place of the inputs, which leaves the version with the same rows.

@@ -23,7 +23,7 @@ fn leftovers_go_but_not_foreign_staged_or_scanned_files_nor_a_successors() {
     let mut writer = site.with_table(keyed_spec(), &[[1, 0, 0]]);
     let scan = writer.scan(TABLE, &[0, 1, 2]);
     writer.change(&[[1, 0, 1]], &[]).commit();
-    let mut loader = writer.loader(TABLE, 0).unwrap();
+    let mut loader = writer.part_loader(TABLE, 0).unwrap();
     (2..4).for_each(|id| loader.push(batch(&[[id, 0, 0]])).unwrap());
     fs::write(site.table_folder().join(format!("data/{}-0.parquet", uuid::Uuid::new_v4())), "foreign").unwrap();
     leftover(&site, site.lease.token + 1);

@@ -106,3 +106,35 @@ fn a_copy_stops_when_its_ranges_together_make_too_many_partitions() {
     load(0..1).unwrap();
     assert_eq!(load(10_000..10_001).unwrap_err().kind, ErrorKind::Table);
 }
+
+#[test]
+fn a_wide_table_is_written_and_read_a_few_columns_at_a_time() {
+    let names: Vec<_> = (0..40).map(|at| format!("c{at}")).collect();
+    let mut columns: Vec<_> = names.iter().map(|name| (name.as_str(), ColumnType::Long)).collect();
+    let pair = ColumnType::Struct(vec![("text".into(), ColumnType::Text), ("float".into(), ColumnType::Double)]);
+    let arrow::datatypes::DataType::Struct(fields) = pair.arrow() else { unreachable!() };
+    columns[5].1 = pair;
+    let mut spec = unkeyed(columns);
+    Arc::make_mut(&mut spec.schema).identity = by_id();
+    spec.layout.cluster_by = vec!["c0".into()];
+    let ids = 0..7_000;
+    let mut arrays: Vec<ArrayRef> =
+        (1..=40).map(|factor| Arc::new(Int64Array::from_iter_values(ids.clone().map(|id| id * factor))) as _).collect();
+    let texts = Arc::new(StringArray::from_iter_values(ids.clone().map(|id| id.to_string())));
+    let floats = Arc::new(Float64Array::from_iter_values(ids.map(|id| if id == 9 { f64::NAN } else { 0.5 })));
+    arrays[5] = Arc::new(StructArray::new(fields, vec![texts, floats], None));
+    let (site, all) = (Site::new(""), Vec::from_iter(0..40));
+    let rows = RecordBatch::try_new(spec.schema.arrow(), arrays).unwrap();
+    let mut writer = site.with_table(spec, &[]);
+    writer.apply(Delta::new(TABLE, rows.clone(), Vec::new())).unwrap();
+    writer.change(&[], &[0]).commit();
+    for _ in 0..2 {
+        let files = site.view().files().unwrap().to_vec();
+        assert!(files.len() > 1 && files.iter().all(|file| row_groups(file) <= 2), "each footer is bounded");
+        assert_eq!(files.iter().filter_map(|file| file.column(&[5, 1]).nans).sum::<u64>(), 1);
+        let read: Vec<_> = writer.scan(TABLE, &all).unwrap().map(Result::unwrap).collect();
+        assert!(arrow::compute::concat_batches(rows.schema_ref(), &read).unwrap() == rows.slice(1, 6_999));
+        assert_eq!(writer.fetch(TABLE, &keys(&[4_001, 4_000]), &all).unwrap().rows, rows.slice(4_000, 2));
+        writer.optimize(Effort::Full);
+    }
+}

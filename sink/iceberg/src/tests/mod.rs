@@ -5,6 +5,7 @@ mod commits;
 mod damage;
 mod files;
 mod lease;
+mod loads;
 mod members;
 mod model;
 

@@ -2,12 +2,16 @@
 
 mod loader;
 mod output;
+mod scatter;
 mod sort;
+mod spill;
 
 use arrow::array::RecordBatch;
 pub use loader::{Loaded, Loader};
 pub use output::{Destination, Output, TARGET_FILE_BYTES, Written};
+pub use scatter::Scatter;
 pub use sort::{Chunk, ClusterKeys, Sorter};
+pub use spill::Spill;
 
 /// Rows go to the Parquet writer in chunks of about this size.
 pub const CHUNK_ROWS: usize = 8192;
@@ -29,6 +33,8 @@ pub struct Buffer {
 impl Buffer {
     /// What sorting takes for each row: its place in a partition, its sort key, and that key's prefix.
     const SORT_BYTES: usize = 56;
+    /// What an array takes beside its values, which counts where a batch has few rows.
+    const ARRAY_BYTES: usize = 256;
     /// Keeps any rows of one buffer within Arrow's 32-bit offsets.
     const MAX_BYTES: usize = 1 << 30;
 
@@ -36,9 +42,13 @@ impl Buffer {
         Self { batches: Vec::new(), bytes: 0, max_bytes: memory_bytes.min(Self::MAX_BYTES) }
     }
 
+    pub fn bytes_for(batch: &RecordBatch) -> usize {
+        bytes_of(batch) + batch.num_rows() * Self::SORT_BYTES + batch.num_columns() * Self::ARRAY_BYTES
+    }
+
     /// Returns the earlier batches if this one does not fit with them.
     pub fn push(&mut self, batch: RecordBatch) -> Option<Vec<RecordBatch>> {
-        let bytes = bytes_of(&batch) + batch.num_rows() * Self::SORT_BYTES;
+        let bytes = Self::bytes_for(&batch);
         let full = (self.bytes + bytes > self.max_bytes).then(|| self.take());
         self.bytes += bytes;
         self.batches.push(batch);

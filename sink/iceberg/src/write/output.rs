@@ -8,13 +8,13 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::sort::{Chunk, PartitionRows};
-use super::{Sorter, bytes_of};
+use super::{Buffer, Scatter, Sorter, bytes_of};
 use crate::files::{DataWriter, FileEstimate, StoredFile};
 use crate::index::{KeyIndex, Run, RunBuilder};
 use crate::names::Folder;
 use crate::partition::Partition;
 use crate::shape::Shape;
-use crate::stamp::Stamp;
+use crate::stamp::{Grade, Stamp};
 use crate::threads::parallel_map;
 
 pub const TARGET_FILE_BYTES: u64 = 128 << 20;
@@ -62,6 +62,31 @@ impl Output {
     /// Writes rows in any order as one sorted run for each partition.
     /// `keys` has each batch's keys, if they are known.
     pub fn write(&self, batches: &[RecordBatch], keys: Option<&[Vec<Key>]>) -> Result<()> {
+        self.write_except(batches, keys, |_, _| Ok(()))
+    }
+
+    /// As [`Self::write`], but with a `scatter` it stages the rows that would make small files.
+    pub fn write_or_stage(
+        &self,
+        batch: RecordBatch,
+        keys: Option<&[Vec<Key>]>,
+        scatter: Option<&Scatter>,
+    ) -> Result<()> {
+        let batches = [batch];
+        self.write_except(&batches, keys, |sorter, partitions| {
+            let Some(scatter) = scatter else { return Ok(()) };
+            let bytes = Buffer::bytes_for(&batches[0]);
+            self.stage(sorter, scatter.take_small(partitions, bytes, bytes))
+        })
+    }
+
+    /// As [`Self::write`], without the partitions that `divert` takes.
+    pub(super) fn write_except(
+        &self,
+        batches: &[RecordBatch],
+        keys: Option<&[Vec<Key>]>,
+        divert: impl FnOnce(&Sorter<'_>, &mut Vec<PartitionRows>) -> Result<()>,
+    ) -> Result<()> {
         let expected = || self.destination.shape.arrow.fields().iter().map(|field| field.data_type());
         let fits = |batch: &RecordBatch| batch.columns().iter().map(|column| column.data_type()).eq(expected());
         if !batches.iter().all(|batch| batch.num_rows() == 0 || fits(batch)) {
@@ -69,7 +94,16 @@ impl Output {
         }
         let sorter = Sorter::new(&self.destination.shape, batches, keys)?;
         let write = |it: PartitionRows| self.write_run(&it.partition.clone(), it.rows(), sorter.sorted(it));
-        parallel_map(sorter.split()?, self.threads, write).map(drop)
+        let mut partitions = sorter.split()?;
+        divert(&sorter, &mut partitions)?;
+        parallel_map(partitions, self.threads, write).map(drop)
+    }
+
+    /// Writes them together, with no partition and no order. Their keys are indexed only if a look-up comes before
+    /// they are gathered.
+    pub(super) fn stage(&self, sorter: &Sorter<'_>, partitions: Vec<PartitionRows>) -> Result<()> {
+        let (rows, none) = (partitions.iter().map(PartitionRows::rows).sum(), Arc::default());
+        self.write_files(Stamp { grade: Grade::Staged, ..self.stamp }, &none, rows, sorter.unsorted(partitions))
     }
 
     /// Writes so many rows that are in order, starting another file whenever one is large enough.
@@ -79,11 +113,23 @@ impl Output {
         rows: u64,
         chunks: impl Iterator<Item = Result<Chunk>>,
     ) -> Result<()> {
+        self.write_files(self.stamp, partition, rows, chunks)
+    }
+
+    fn write_files(
+        &self,
+        stamp: Stamp,
+        partition: &Arc<Partition>,
+        rows: u64,
+        chunks: impl Iterator<Item = Result<Chunk>>,
+    ) -> Result<()> {
         let Destination { folder, shape, .. } = &self.destination;
-        let (run, mut part) = (format!("{}-{}", folder.uuid(), self.stamp), 0);
+        let (run, mut part, is_staged) = (format!("{}-{stamp}", folder.uuid()), 0, stamp.grade == Grade::Staged);
+        let sorted_by = if is_staged { Arc::default() } else { shape.sorted_by.clone() };
         let mut open: Option<DataWriter> = None;
-        let close =
-            |writer: DataWriter| writer.finish(partition.clone()).map(|file| self.files.lock().push(file.into()));
+        let close = |writer: DataWriter| {
+            writer.finish(partition.clone(), sorted_by.clone()).map(|file| self.files.lock().push(file.into()))
+        };
         for chunk in chunks.filter_ok(|chunk| chunk.rows.num_rows() > 0) {
             let Chunk { rows: chunk, keys } = chunk?;
             let bytes = bytes_of(&chunk);
@@ -92,16 +138,16 @@ impl Output {
                 None => DataWriter::create(
                     folder.data_file(&run, part),
                     shape.clone(),
-                    &FileEstimate { grade: self.stamp.grade, rows, sample: (&chunk, bytes) },
+                    &FileEstimate { grade: stamp.grade, rows, sample: (&chunk, bytes) },
                     self.row_group_bytes,
                 )?,
             };
-            if let Some(builder) = &self.keys {
+            if let Some(builder) = self.keys.as_ref().filter(|_| !is_staged) {
                 let keys = keys.map_or_else(|| shape.spec.schema.keys(&chunk), Ok)?;
                 builder.lock().add(writer.id, writer.rows as u32, &keys)?;
             }
             writer.write(&chunk, bytes)?;
-            if writer.bytes() < TARGET_FILE_BYTES && writer.rows < MAX_FILE_ROWS {
+            if writer.bytes() < TARGET_FILE_BYTES && writer.rows < MAX_FILE_ROWS && writer.has_room() {
                 open = Some(writer);
             } else {
                 close(writer)?;

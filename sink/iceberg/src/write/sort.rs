@@ -5,6 +5,7 @@ use std::sync::Arc;
 use alluvia_model::{Key, Result, keys_of, values_at};
 use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
+use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, Rows, SortField};
 use hashbrown::HashMap;
 
@@ -52,6 +53,11 @@ impl PartitionRows {
     pub fn rows(&self) -> u64 {
         self.entries.len() as u64
     }
+
+    /// In how many stretches of adjacent rows they came.
+    pub fn stretches(&self) -> u64 {
+        self.entries.chunk_by(|a, b| a.batch == b.batch && a.row + 1 == b.row).count() as u64
+    }
 }
 
 /// Sorted rows on their way to a file, with their keys if those are known.
@@ -85,7 +91,15 @@ impl<'a> Sorter<'a> {
         Ok(Self { shape, batches, keys, row_keys, chunk_rows: (CHUNK_BYTES / row_bytes.max(1)).clamp(1, CHUNK_ROWS) })
     }
 
+    pub fn schema(&self) -> SchemaRef {
+        self.batches.first().map_or_else(|| self.shape.arrow.clone(), |batch| batch.schema())
+    }
+
     pub fn split(&self) -> Result<Vec<PartitionRows>> {
+        self.split_within(MAX_PARTITIONS)
+    }
+
+    pub fn split_within(&self, max_partitions: usize) -> Result<Vec<PartitionRows>> {
         let empty = |values| PartitionRows {
             partition: Arc::new(Partition { scheme: self.shape.scheme.clone(), values }),
             entries: Vec::new(),
@@ -106,7 +120,7 @@ impl<'a> Sorter<'a> {
                     partitions.push(empty(vec![Value::at(&values, row)]));
                     partitions.len() - 1
                 });
-                if found == MAX_PARTITIONS {
+                if found == max_partitions {
                     return Err(too_many_partitions(by));
                 }
                 partitions[found].entries.push(entry(row));
@@ -124,6 +138,15 @@ impl<'a> Sorter<'a> {
         for tied in ties.filter(|tied| tied.len() > 1 && key(&tied[0]).len() > PREFIX_BYTES) {
             tied.sort_unstable_by_key(key);
         }
+        self.chunks(entries)
+    }
+
+    /// The rows of one partition after another, each as they came.
+    pub fn unsorted(&self, partitions: Vec<PartitionRows>) -> impl Iterator<Item = Result<Chunk>> {
+        self.chunks(partitions.into_iter().flat_map(|it| it.entries).collect())
+    }
+
+    fn chunks(&self, entries: Vec<SortEntry>) -> impl Iterator<Item = Result<Chunk>> {
         (0..entries.len()).step_by(self.chunk_rows).map(move |start| {
             let chunk = entries[start..].iter().take(self.chunk_rows);
             let chunk: Vec<_> = chunk.map(|entry| (entry.batch as usize, entry.row as usize)).collect();
