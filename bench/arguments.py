@@ -12,6 +12,10 @@ WORKLOADS = {
     "restart": "the time from a daemon's start on those until a change is visible",
     "x10": "the backlog on those",
     "settle": "a lookup and DuckDB's scans, once the optimizer is done with that backlog",
+    "x100_load": "the first copy of a hundred million orders",
+    "x100": "the backlog on those",
+    "unordered": "the first copy of seven million rows whose days are in no order, by day and with no partitions",
+    "time_travel": "the storage that snapshots hold after 40 scattered updates, 20 seconds apart",
     "transaction": "one transaction that updates ten million orders, at memory_limit 256MiB",
     "shop": "a million changes to a shop, with the nested table orders_wide",
     "epoch": "an epoch of 1,000 changes to that shop, against recomputing orders_wide",
@@ -39,13 +43,15 @@ WORKLOADS = {
 FROM_KAFKA = {"kafka", "kafka_load"}
 AGAINST_DEBEZIUM = {"backlog", "restart", "shop"}
 # These go on with the source and the warehouse of another, so they must follow it directly in WORKLOADS.
-CONTINUES = {"restart": "x10_load", "x10": "x10_load", "settle": "x10"}
+CONTINUES = {"restart": "x10_load", "x10": "x10_load", "settle": "x10", "x100": "x100_load"}
 # The baselines of these are other workloads.
 COMPARED_WITH = {
     "scatter": ["backlog"],
     "tables": ["backlog"],
     "x10_load": ["load"],
     "x10": ["backlog", "load"],
+    "x100_load": ["load"],
+    "x100": ["backlog", "load"],
     "s3": ["backlog"],
 }
 MIN_SCALE = 0.001

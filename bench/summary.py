@@ -80,6 +80,14 @@ COMPARISONS = {
         Comparison("Rate, to that on a million rows", against_workload("backlog"), Target("at least", 0.75, SHARE)),
         WITHIN_LIMIT,
     ],
+    "x100_load": [
+        Comparison("Rate, to that of a million rows", against_workload("load"), Target("at least", 0.6, SHARE)),
+        WITHIN_LIMIT,
+    ],
+    "x100": [
+        Comparison("Rate, to that on a million rows", against_workload("backlog"), Target("at least", 0.6, SHARE)),
+        WITHIN_LIMIT,
+    ],
     "transaction": [WITHIN_LIMIT],
     "shop": [Comparison("Rate, to Debezium's", against(DEBEZIUM), Target("at least", 2, TIMES))],
     "fanout": [WITHIN_LIMIT],

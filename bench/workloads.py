@@ -9,6 +9,7 @@ from typing import Any
 
 import baselines
 import daemon
+import loads
 import mysql
 import object_storage
 import queries
@@ -74,7 +75,7 @@ class Bench:
     scale: float
     repeats: int
     has_baselines: bool
-    # `x10_load` leaves its pipeline to the workloads that go on from it, until `kept` is closed.
+    # `x10_load` and `x100_load` leave a pipeline to the workloads that go on from them, until `kept` is closed.
     kept: ExitStack = field(default_factory=ExitStack)
     large: Pipeline = field(init=False)
 
@@ -170,6 +171,19 @@ class Bench:
 
     def settle(self) -> Figures:
         return storage.settle(self.large, self.repeats)
+
+    def x100_load(self) -> Report:
+        self.large = self.kept.enter_context(self.orders(self.scaled(100 * MILLION), "month"))
+        return self.loaded(self.large, self.scaled(100 * MILLION), {})
+
+    def x100(self) -> Report:
+        return self.drained(self.large, self.scaled(100 * MILLION), [FRAMING])
+
+    def unordered(self) -> Figures:
+        return loads.unordered(self)
+
+    def time_travel(self) -> Figures:
+        return loads.time_travel(self)
 
     def transaction(self) -> Report:
         report = Report(self.scaled(10 * MILLION), "rows updated by one transaction, published at once", 256 * MEBIBYTE)
