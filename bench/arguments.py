@@ -23,6 +23,7 @@ WORKLOADS = {
     "query_nested": "the same on the structs of orders_wide, with a million orders",
     "s3": "requests and bytes of a commit on S3 with a REST catalog, and the backlog there",
     "mysql": "the backlog in MySQL's binlog",
+    "mysql_migrations": "the rows read from MySQL after migrations, online schema changes and pt-table-checksum",
     "kafka": "the backlog as Debezium's JSON with no schemas, against only parsing it",
     "kafka_load": "the first copy of that topic, with the orders and their changes",
     "large_copy": "peak memory, at 128MiB and 1GiB, of the first copy of 30 values of 20 MiB",
@@ -88,5 +89,5 @@ if __name__ == "__main__":
     print("debezium" if asked.baselines and AGAINST_DEBEZIUM.intersection(asked.workloads) else "")
     print("" if asked.binary else "build")
     print("seaweedfs" if "s3" in asked.workloads else "")
-    print("mysql" if "mysql" in asked.workloads else "")
+    print("mysql" if any(name.startswith("mysql") for name in asked.workloads) else "")
     print("kafka debezium" if FROM_KAFKA.intersection(asked.workloads) else "")

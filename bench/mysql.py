@@ -84,14 +84,16 @@ class Server:
             options = ["--read-from-remote-server", "--raw", "--to-last-log", f"--result-file={folder}/"]
             return whole_run(*self.client("mysqlbinlog"), *options, first)
 
-    def check(self, pipeline: Pipeline) -> None:
+    def check(self, pipeline: Pipeline, columns: str = COLUMNS) -> None:
         """Fails unless DuckDB finds the replica equal to the server's own text of the table."""
         file = pipeline.scratch / "orders.tsv"
-        file.write_text(self.sql(f"select {COLUMNS} from {DATABASE}.orders"))
+        file.write_text(self.sql(f"select {columns} from {DATABASE}.orders"))
         with pipeline.warehouse() as warehouse, duckdb_with("avro", "iceberg").cursor() as db:
-            stored = db.sql(f"select {COLUMNS} from {warehouse.duckdb_scan('orders')}")
+            stored = db.sql(f"select {columns} from {warehouse.duckdb_scan('orders')}")
             types = dict(zip(stored.columns, map(str, stored.types), strict=True))
-            expected = db.sql(f"from read_csv({literal(os.fspath(file))}, delim = '\t', columns = {types})")
+            expected = db.sql(
+                f"from read_csv({literal(os.fspath(file))}, delim = '\t', columns = {types}, nullstr = 'NULL')"
+            )
             digests = [
                 rows.query("t", "select count(*), sum(md5_number_lower(t::varchar)) from t").fetchall()
                 for rows in (stored, expected)

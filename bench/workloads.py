@@ -10,6 +10,7 @@ from typing import Any
 import baselines
 import daemon
 import mysql
+import mysql_migrations
 import object_storage
 import queries
 import storage
@@ -265,6 +266,9 @@ class Bench:
             self.race(report, pipeline.drain, lambda: source.check(pipeline), theirs)
             shutil.rmtree(pipeline.scratch)
         return report
+
+    def mysql_migrations(self) -> Figures:
+        return mysql_migrations.measure_all(self)
 
     @contextmanager
     def topic(self) -> Iterator[tuple[Pipeline, Orders]]:

@@ -23,3 +23,16 @@ need_mariadb() {
     chmod +x "$folder/bin/mariadbd"
     touch "$folder/complete"
 }
+
+# Installs the system's Percona Toolkit into $cache/percona-toolkit, with the Perl modules that it needs.
+need_percona_toolkit() {
+    local folder=$cache/percona-toolkit
+    [[ -e $folder/complete ]] && return
+    from_debian "$folder" usr/bin percona-toolkit libdbi-perl libdbd-mysql-perl ||
+        die "Percona Toolkit is missing; it is unpacked from the packages of Debian or Ubuntu"
+    local modules=("$folder"/unpacked/usr/lib/*/perl5/*) plugins=("$folder"/unpacked/usr/lib/*/libmariadb3/plugin)
+    local settings="PERL5LIB='${modules[0]}'"
+    [[ ! -d ${plugins[0]} ]] || settings+=" MARIADB_PLUGIN_DIR='${plugins[0]}'"
+    sed -i "s|^LD_LIBRARY_PATH=|$settings &|" "$folder"/bin/*
+    touch "$folder/complete"
+}

@@ -315,7 +315,7 @@ fn collated_matches(table: &Text, node: &Node) -> Vec<Finding> {
                     "{}: `{}` matches by the collation of `{}`, so an accent or a trailing space in it will suspend the table",
                     table.value, branch.name, it.child.name
                 ),
-                "match on columns made under `compute`, which compare by their bytes",
+                "give both columns one of the usual collations, or match on columns made under `compute`",
             )
         }));
         findings.extend(collated_matches(table, &branch.node));

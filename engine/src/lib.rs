@@ -6,6 +6,7 @@
 
 mod check;
 mod clock;
+mod collations;
 mod command;
 mod config;
 mod derived;

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cascade, Cause, ColumnId, Deferred, Micros, SourceTable, TableRef, TableSchema};
+use crate::{Cascade, Cause, ColumnId, Deferred, Micros, Shadow, SourceTable, TableRef, TableSchema};
 
 /// A place in the source's log, ordered as commits are. A transaction has the point of its commit. Something that
 /// stands "at" point P, a position or a snapshot, holds exactly the transactions whose point is less than P.
@@ -177,6 +177,7 @@ pub enum Event {
     Changes(Changes),
     /// Only from a source whose log leaves out what foreign keys do.
     Cascade(Cascade),
+    Shadow(Box<Shadow>),
     Truncate {
         table: TableRef,
         point: LogPoint,

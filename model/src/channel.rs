@@ -26,6 +26,7 @@ impl EventSender {
         let bytes = match &event {
             Event::Changes(changes) => changes.memory_bytes(),
             Event::Cascade(cascade) => cascade.memory_bytes(),
+            Event::Shadow(shadow) => shadow.memory_bytes(),
             Event::Unreadable { records, .. } => records.iter().map(Unreadable::memory_bytes).sum(),
             _ => 0,
         };

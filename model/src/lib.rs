@@ -6,6 +6,7 @@ mod change;
 mod change_list;
 mod channel;
 mod clock;
+mod collation;
 mod deferred;
 mod error;
 mod expiry;
@@ -18,6 +19,7 @@ mod nan;
 mod replay;
 mod schema;
 mod setting;
+mod shadow;
 mod source;
 mod source_table;
 mod source_type;
@@ -34,6 +36,7 @@ pub use change::{
 pub use change_list::ChangeList;
 pub use channel::{EventReceiver, EventSender, event_channel};
 pub use clock::{SystemTime, TimeSource, keep_up_with, machine_time, now};
+pub use collation::{Collation, PLAIN, Weights};
 pub use deferred::{Deferred, Generated, Generator, Operand};
 pub use error::{Cause, Context, Error, ErrorKind, Result, root_cause};
 pub use expiry::{Expired, Horizon, day_start, earlier, values_at};
@@ -46,6 +49,7 @@ pub use nan::with_one_nan;
 pub use replay::{Bookmark, Replay};
 pub use schema::{Column, ColumnId, ColumnType, Comparison, Identity, MAX_PRECISION, TableSchema, UTC};
 pub use setting::{Entries, Interval, Lifetime, Located, Secret, Size, edit_hint, near_miss, split_scheme};
+pub use shadow::{Shadow, ShadowStep};
 pub use source::{
     Claim, CopyPart, CopyRange, LogEnd, Request, Snapshot, Source, SourceCatalog, SourceLog, SourceSnapshots, Standing,
     Wanted,

@@ -105,8 +105,8 @@ pub enum Comparison {
     Exact,
     /// After lower-casing, as `citext`.
     IgnoreCase,
-    /// By a collation that ignores case, and accents and more by tables that Alluvia does not have. Only plain texts
-    /// are sure to be equal exactly when they are after lower-casing.
+    /// By a collation that ignores case, and accents and more. Without its weights, only plain texts are sure to be
+    /// equal exactly when they are after lower-casing.
     Collated,
     /// Without trailing spaces, as `char(n)`.
     IgnorePadding,
@@ -122,6 +122,9 @@ pub struct Column {
     pub name: String,
     pub kind: ColumnType,
     pub comparison: Comparison,
+    /// With [`Comparison::Collated`], the name by which the source gives its [`crate::Weights`], if it can.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<String>,
     /// [`Self::sql_type`] also knows it for a column that the first release stored.
     #[serde(default, skip_serializing_if = "SourceType::is_plain")]
     pub source_type: SourceType,
@@ -135,8 +138,8 @@ pub struct Column {
 
 impl Column {
     pub fn new(id: u32, name: impl Into<String>, kind: ColumnType) -> Self {
-        let (comparison, source_type, generated_from, doc) = Default::default();
-        Self { id: ColumnId(id), name: name.into(), kind, comparison, source_type, generated_from, doc }
+        let (comparison, collation, source_type, generated_from, doc) = Default::default();
+        Self { id: ColumnId(id), name: name.into(), kind, comparison, collation, source_type, generated_from, doc }
     }
 
     /// A number that no decimal is sure to hold, as its exact text.

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     Bookmark, Cause, Deferred, Error, EventSender, Generated, Inspection, LogPoint, Micros, Position, Replay, Result,
-    Rows, SourceTable, Survey, TableRef, Unreadable,
+    Rows, SourceTable, Survey, TableRef, Unreadable, Weights,
 };
 
 /// The connector's record of which database it reads and what it made there. It is in the checkpoint before
@@ -123,6 +123,11 @@ pub trait SourceCatalog: Send + Sync {
 
     /// What a pipeline file can be proposed from. It needs no setting or right of replication, and scans no table.
     async fn survey(&self) -> Result<Survey>;
+
+    /// Those of a collation that a column names. `None` if this source does not have it.
+    async fn weights(&self, _collation: &str) -> Result<Option<Weights>> {
+        Ok(None)
+    }
 
     /// The time by a clock other than this machine's, or a time that such a clock has passed. `None` if none is known.
     async fn clock(&self) -> Result<Option<Micros>> {

@@ -100,9 +100,15 @@ impl TableSchema {
         })
     }
 
-    /// Whether the two differ at most in their source types, which changes no stored value.
+    /// Whether the two differ at most in their source types and the names of their collations, which changes no stored
+    /// value.
     pub fn is_stored_as(&self, other: &Self) -> bool {
-        self.with_source_types(|_| SourceType::Plain) == other.with_source_types(|_| SourceType::Plain)
+        let bare = |schema: &Self| {
+            let mut bare = schema.with_source_types(|_| SourceType::Plain);
+            bare.columns.iter_mut().for_each(|column| column.collation = None);
+            bare
+        };
+        bare(self) == bare(other)
     }
 }
 

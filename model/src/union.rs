@@ -57,6 +57,7 @@ fn unite(known: &mut Column, other: &Column) {
         // A join by either rule would be wrong for the other's rows.
         known.comparison = Comparison::Other("a rule that differs between the merged tables".to_owned());
     }
+    known.collation.take_if(|own| other.collation.as_ref() != Some(own));
     known.doc = known.doc.take().or_else(|| other.doc.clone());
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use alluvia_model::{Comparison, Error, Result};
+use alluvia_model::{Collation, Column, Comparison, Error, PLAIN, Result};
 use alluvia_sql::{Purpose, Type, registry};
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::compute::cast;
@@ -11,8 +11,16 @@ use arrow::datatypes::DataType;
 
 /// As far as the text is plain: with no padding, and only characters that no collation equates but by ASCII case.
 pub fn plain_start(text: &str) -> &str {
-    let is_odd = |character| !matches!(character, ' '..='~' | '\u{4e00}'..='\u{9fa5}');
+    let is_odd = |character| !PLAIN.iter().any(|plain| plain.contains(&character));
     text[..text.find(is_odd).unwrap_or(text.len())].trim_end_matches(' ')
+}
+
+/// A column's texts, spelled alike where its collation holds them to be equal. The weights must have been learned.
+pub fn respell(texts: &ArrayRef, column: &Column) -> Result<ArrayRef> {
+    let collation = column.collation.as_deref().and_then(Collation::known);
+    let collation = collation.ok_or_else(|| Error::bug(format!("the collation of `{}` is not known", column.name)))?;
+    let texts = cast(texts, &DataType::Utf8)?;
+    Ok(Arc::new(texts.as_string::<i32>().iter().map(|text| Some(collation.respell(text?))).collect::<StringArray>()))
 }
 
 /// As Postgres does it for a `citext`: each letter by itself, so that a final sigma is a sigma.

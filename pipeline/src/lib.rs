@@ -29,6 +29,7 @@ mod view;
 mod wkb;
 
 pub use cascade::{Expansion, Firing, Ticks, Trigger};
+pub use compare::respell;
 pub use denormalize::{Branch, DerivedPlan, Filter, JoinInput, Match, Node, Order, Rule, Shape};
 pub use exceptions::{exceptions_delta, exceptions_spec, forget_exceptions};
 pub use materializer::{Derivation, Materializer};

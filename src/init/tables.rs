@@ -108,7 +108,8 @@ fn flaw(reference: &Reference, child: &Table<'_>, parent: &Table<'_>) -> Option<
             return Some("one of its columns is not replicated");
         };
         let sides = [own, other];
-        if sides.iter().any(|it| matches!(it.comparison, Comparison::Collated | Comparison::Other(_))) {
+        let has_weights = own.collation.is_some() && own.collation == other.collation;
+        if !has_weights && sides.iter().any(|it| matches!(it.comparison, Comparison::Collated | Comparison::Other(_))) {
             return Some("it is compared by a collation or a type that Alluvia cannot reproduce");
         }
         let numbers =

@@ -28,6 +28,8 @@ pub mod code {
     pub const LOGIN_DENIED: u16 = 1045;
     pub const NO_SUCH_DATABASE: u16 = 1049;
     pub const NO_SUCH_COLUMN: u16 = 1054;
+    /// What a call of a keyword or of one of the server's own functions gets for the wrong arguments.
+    pub const BAD_CALL: [u16; 4] = [1064, 1582, 1583, 1584];
     pub const HOST_DENIED: u16 = 1130;
     pub const TABLE_DENIED: u16 = 1142;
     pub const COLUMN_DENIED: u16 = 1143;

@@ -18,6 +18,7 @@ mod source;
 mod sql;
 mod standing;
 mod stream;
+mod weights;
 
 pub use config::MysqlConfig;
 pub use source::MysqlSource;

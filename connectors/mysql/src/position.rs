@@ -15,8 +15,8 @@ use crate::binlog::GtidSet;
 use crate::catalog::History;
 
 /// Raise it when a stored [`Detail`] would no longer mean the same. The first had no fingerprints and no diverged
-/// tables, and reads as having none.
-const FORMAT: u64 = 2;
+/// tables, and reads as having none. The second knew less of each column.
+const FORMAT: u64 = 3;
 const OFFSET_BITS: u32 = 39;
 /// Where the first event of a file is.
 pub const FILE_START: u64 = 4;
@@ -101,6 +101,9 @@ pub struct Detail {
     /// Where each prepared XA transaction starts. Its rows stay in the binlog, as they may have excluded values.
     pub prepared: BTreeMap<String, Place>,
     pub history: History,
+    /// It was read from an earlier format, whose tables were described without their collations.
+    #[serde(skip)]
+    pub is_outdated: bool,
 }
 
 impl Detail {
@@ -109,7 +112,13 @@ impl Detail {
             return Err(Error::fatal("the checkpoint is not from a MySQL source that this release can read")
                 .remedy("check `source.type`, and run the release of Alluvia that wrote it or a later one"));
         }
-        Self::deserialize(&position.detail).context(ErrorKind::Fatal, "the checkpoint's position is damaged")
+        let mut detail =
+            Self::deserialize(&position.detail).context(ErrorKind::Fatal, "the checkpoint's position is damaged")?;
+        detail.is_outdated = position.detail["mysql_format"] != FORMAT;
+        if detail.is_outdated {
+            detail.history.look_again();
+        }
+        Ok(detail)
     }
 
     pub fn point(&self) -> LogPoint {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use alluvia_model::{Error, ErrorKind, Finding, Result, Verdict};
 
-use crate::catalog::TableName;
+use crate::catalog::{Collation, TableName};
 use crate::config::Endpoint;
 use crate::connection::{Connection, TextRow};
 use crate::decode::Charsets;
@@ -22,12 +22,17 @@ const SETTINGS: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version',
     'binlog_expire_logs_auto_purge', 'expire_logs_days', 'innodb_flush_log_at_trx_commit', 'sync_binlog', 'basedir',
     'aurora_version', 'max_binlog_total_size', 'binlog_space_limit')";
 
+const DEFAULT_COLLATIONS: &str =
+    "SELECT character_set_name, default_collate_name FROM information_schema.character_sets";
+
 pub struct Server {
     pub endpoint: Endpoint,
     pub is_mariadb: bool,
     pub charsets: Charsets,
     pub version: Version,
     settings: HashMap<String, String>,
+    /// By character set.
+    default_collations: HashMap<String, Collation>,
     /// `binlog-do-db` and `binlog-ignore-db`, each as one text with commas.
     filters: [String; 2],
 }
@@ -56,8 +61,11 @@ impl Server {
         let settings: HashMap<_, _> = rows.iter().map(|row| (row.text(0), row.text(1))).collect();
         let is_mariadb = settings.get("version").is_some_and(|version| version.contains("MariaDB"));
         let (endpoint, version) = (endpoint.clone(), connection.0.server_version());
+        let defaults = connection.rows(DEFAULT_COLLATIONS).await?;
+        let defaults = defaults.iter().map(|row| Collation::named(&row.text(1), &row.text(0)));
+        let default_collations = defaults.map(|collation| (collation.charset.clone(), collation)).collect();
         let (charsets, filters) = Default::default();
-        Ok((Self { endpoint, is_mariadb, charsets, version, settings, filters }, connection))
+        Ok((Self { endpoint, is_mariadb, charsets, version, settings, default_collations, filters }, connection))
     }
 
     async fn read_filters(&mut self, connection: &mut Connection) -> Result<()> {
@@ -98,6 +106,11 @@ impl Server {
         !self.is_mariadb && file_version >= LOGS_CASCADES && self.setting("innodb_native_foreign_keys") != "ON"
     }
 
+    /// Whether a session can ask that what foreign keys do sets off triggers, by `enable_cascade_triggers`.
+    pub fn may_fire_triggers_by_cascade(&self) -> bool {
+        self.version >= (9, 7, 0) && self.logs_cascades(self.version)
+    }
+
     /// Whether it keeps definitions in InnoDB, as MySQL does from version 8 on, rather than in files.
     pub fn has_dictionary(&self) -> bool {
         !self.is_mariadb && self.version >= (8, 0, 0)
@@ -112,6 +125,15 @@ impl Server {
     /// Whether InnoDB's tables and the binlog are sure to have the same transactions after a crash.
     pub fn is_crash_safe(&self) -> bool {
         ["innodb_flush_log_at_trx_commit", "sync_binlog"].iter().all(|name| ["1", ""].contains(&self.setting(name)))
+    }
+
+    /// A collation's full name, if the server's weights for it tell which texts are equal.
+    pub fn weighable(&self, collation: &Collation) -> Option<String> {
+        let collation =
+            if collation.rule.is_empty() { self.default_collations.get(&collation.charset)? } else { collation };
+        // MariaDB has MySQL's names only as other names for collations of its own.
+        let is_alias = self.is_mariadb && collation.rule.starts_with("0900");
+        (collation.has_one_level() && !is_alias).then(|| format!("{}_{}", collation.charset, collation.rule))
     }
 
     pub fn folds_names(&self) -> bool {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use alluvia_model::{
     Cause, Claim, Error, EventSender, Inspection, LogPoint, Micros, Position, Request, Result, Rows, Snapshot,
-    SourceCatalog, SourceLog, SourceSnapshots, SourceTable, Standing, Survey, TableRef,
+    SourceCatalog, SourceLog, SourceSnapshots, SourceTable, Standing, Survey, TableRef, Weights,
 };
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
@@ -115,6 +115,11 @@ impl SourceCatalog for MysqlSource {
         let (server, mut connection) = Server::visit(&self.endpoint).await?;
         let tables = self.tables(&server, &mut connection).await?;
         catalog::survey(&server, &mut connection, tables).await
+    }
+
+    async fn weights(&self, collation: &str) -> Result<Option<Weights>> {
+        let (server, mut connection) = Server::visit(&self.endpoint).await?;
+        crate::weights::weights(&server, &mut connection, collation).await
     }
 
     async fn clock(&self) -> Result<Option<Micros>> {

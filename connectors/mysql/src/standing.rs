@@ -34,6 +34,7 @@ pub async fn top_of_file(server: &Server, file: &Place, after: LogPoint) -> Resu
             overlap_ends: LogPoint::default(),
             prepared: BTreeMap::new(),
             history: History::default(),
+            is_outdated: false,
         });
     }
     Err(Error::transient(format!("{} does not start as a binlog file does", file.file_name())))
@@ -84,7 +85,8 @@ pub async fn continuation(server: &Server, connection: &mut Connection, ours: De
             if !is_same_server {
                 history.forget_storage();
             }
-            return Ok(Ok(Detail { overlap_ends: top.era.point(&end), gtids: ours.gtids, history, ..top }));
+            let (overlap_ends, is_outdated) = (top.era.point(&end), ours.is_outdated);
+            return Ok(Ok(Detail { overlap_ends, gtids: ours.gtids, history, is_outdated, ..top }));
         }
     }
     refuse(purged())

@@ -62,6 +62,13 @@ impl Connector {
         source.database().is_none_or(|database| has(&database) || has(&database.to_lowercase()))
     }
 
+    /// The table whose online schema change has a working table of this name, if there is such a table.
+    pub fn migrated_by(&self, table: &str) -> Option<String> {
+        let (database, own) = matches!(self, Self::Mysql(_)).then(|| self.split(table))?;
+        let (original, role) = own.strip_prefix('_')?.rsplit_once('_')?;
+        ["gho", "ghc", "ghk", "del", "new", "old"].contains(&role).then(|| format!("{database}.{original}"))
+    }
+
     /// A table's schema or database, and its own name. Debezium's topics end in those two.
     pub fn split<'a>(&self, table: &'a str) -> (&'a str, &'a str) {
         match self {

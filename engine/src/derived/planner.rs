@@ -8,8 +8,10 @@ use alluvia_pipeline::{Derivation, DerivedPlan};
 use itertools::Itertools;
 
 use super::inputs::{Input, Inputs};
+use crate::collations;
 use crate::config::{Definition, PipelineConfig};
 use crate::lifecycle::{Trigger, Until, cause_of};
+use crate::runtime::Runtime;
 
 /// A table's inputs, by name.
 pub type Sources = BTreeMap<String, Input>;
@@ -18,13 +20,14 @@ type Compile<'a> = Box<dyn Fn(&Sources) -> Result<Derivation> + 'a>;
 
 pub struct Planner<'a> {
     config: &'a PipelineConfig,
+    runtime: &'a Runtime,
     /// Each table's last plan, which stands for as long as its inputs are the same.
     planned: BTreeMap<String, (Sources, Result<Derivation, Cause>)>,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(config: &'a PipelineConfig) -> Self {
-        Self { config, planned: BTreeMap::new() }
+    pub fn new(config: &'a PipelineConfig, runtime: &'a Runtime) -> Self {
+        Self { config, runtime, planned: BTreeMap::new() }
     }
 
     /// The table as its live inputs define it, or what becomes of it without them. `is_patient` is as for
@@ -46,9 +49,14 @@ impl<'a> Planner<'a> {
                 let rank =
                     |trigger: &Trigger| (!matches!(trigger, Trigger::Expired), matches!(trigger, Trigger::Edited));
                 missing.into_iter().min_by_key(rank).map_or(Ok(()), Err)?;
+                let (config, runtime) = (self.config, self.runtime);
                 let compile = move |sources: &Sources| {
                     let sources = sources.iter().map(|(name, input)| (name.clone(), input.for_join())).collect();
-                    Ok(Derivation::Join(Arc::new(DerivedPlan::compile(&join, &sources)?)))
+                    let plan = DerivedPlan::compile(&join, &sources)?;
+                    for name in plan.root().collations() {
+                        runtime.block_on(collations::learn(name, config, runtime))?;
+                    }
+                    Ok(Derivation::Join(Arc::new(plan)))
                 };
                 (found.into_iter().collect(), Box::new(compile))
             }

@@ -65,7 +65,7 @@ impl<'a> DerivedTables<'a> {
             observed,
             records,
             attached,
-            planner: Planner::new(config),
+            planner: Planner::new(config, runtime),
             materializer,
             stores,
             complete_at: None,

@@ -12,15 +12,16 @@ use std::sync::Arc;
 use alluvia_model::{Changes, Error, Link, LogPoint, Result, TableRef, Triggers};
 use alluvia_pipeline::{Expansion, Firing, Ticks, Trigger};
 
-use super::environment::Memory;
+use super::environment::Environment;
 use super::table::{Generation, Running};
 use super::tables::Tables;
+use crate::collations;
 
 /// A merge starts when the triggers have taken this part of the pending share, since each may bring many rows.
 const PENDING_PART: usize = 8;
 
-pub struct Cascades {
-    memory: Memory,
+pub struct Cascades<'a> {
+    env: &'a Environment,
     links: Vec<Arc<Link>>,
     /// The source tables that are children in the links.
     children: HashSet<String>,
@@ -72,9 +73,9 @@ fn is_resumed(tables: &Tables<'_>, table: TableRef) -> bool {
     tables.state(table.id).is_some_and(|state| state.is_resumed(table))
 }
 
-impl Cascades {
-    pub fn new(memory: Memory) -> Self {
-        Self { memory, links: Vec::new(), children: HashSet::new(), tick: 0, queues: BTreeMap::new(), arrived: 0 }
+impl<'a> Cascades<'a> {
+    pub fn new(env: &'a Environment) -> Self {
+        Self { env, links: Vec::new(), children: HashSet::new(), tick: 0, queues: BTreeMap::new(), arrived: 0 }
     }
 
     /// Whether a foreign key can change the generation.
@@ -83,7 +84,7 @@ impl Cascades {
     }
 
     pub fn is_full(&self) -> bool {
-        self.arrived * Trigger::BYTES * PENDING_PART >= self.memory.pending
+        self.arrived * Trigger::BYTES * PENDING_PART >= self.env.memory.pending
     }
 
     /// Everything must be merged. A trigger that still waits would no longer find its way along a link that has gone.
@@ -210,7 +211,7 @@ impl Cascades {
     /// Why a generation cannot go on, if it cannot. A loss that its snapshot covers is forgotten.
     fn failure(&mut self, tables: &Tables<'_>, table: TableRef) -> Option<Error> {
         let queue = self.queues.get_mut(&table)?;
-        if !is_merging(tables, table) && queue.triggers.len() * Trigger::BYTES > self.memory.bulk {
+        if !is_merging(tables, table) && queue.triggers.len() * Trigger::BYTES > self.env.memory.bulk {
             return Some(Error::recopy("more cascades came during the copy than fit in memory"));
         }
         // The finished ranges of a resumed copy are older than its snapshot.
@@ -311,8 +312,12 @@ impl Cascades {
         triggers: Vec<Trigger>,
     ) -> Result<bool> {
         let plan = tables.table(table.id)?.plan(table)?;
-        let mut expansion = Expansion::new((table, plan), changes, triggers, &self.links, self.memory.bulk)?;
-        let mut room = Some(self.memory.bulk / Trigger::BYTES);
+        let name = self.known(table)?.name.clone();
+        for collation in self.links.iter().filter(|link| link.child == name).flat_map(|link| plan.collations_of(link)) {
+            self.env.unless_given_up(collations::learn(collation, &self.env.config, &self.env.runtime))?;
+        }
+        let mut expansion = Expansion::new((table, plan), changes, triggers, &self.links, self.env.memory.bulk)?;
+        let mut room = Some(self.env.memory.bulk / Trigger::BYTES);
         while let Some(piece) = expansion.next(tables.stores_mut())? {
             tables.table(table.id)?.write(table, vec![piece.changes])?;
             room = room.and_then(|room| room.checked_sub(piece.onward.len()));

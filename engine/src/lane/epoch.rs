@@ -3,7 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use alluvia_model::{Cascade, Changes, ColumnId, Error, LogPoint, Micros, Op, Result, SourceTable, TableId, TableRef};
+use alluvia_model::{
+    Cascade, Changes, ColumnId, Error, ErrorKind, LogPoint, Micros, Op, Result, Shadow, ShadowStep, SourceTable,
+    TableId, TableRef,
+};
 use arrow::array::ArrayRef;
 
 use super::cascade::Cascades;
@@ -19,7 +22,7 @@ pub struct Epoch<'a> {
     pending_bytes: usize,
     counts: Counts,
     /// Only once the source has told of a foreign key that its log leaves out.
-    cascades: Option<Cascades>,
+    cascades: Option<Cascades<'a>>,
 }
 
 /// What an epoch held, for the metrics once it is durable.
@@ -78,8 +81,8 @@ impl<'a> Epoch<'a> {
         self.merge_if(tables, is_full)
     }
 
-    fn cascades<T>(&mut self, work: impl FnOnce(&mut Cascades) -> T) -> T {
-        work(self.cascades.get_or_insert_with(|| Cascades::new(self.env.memory)))
+    fn cascades<T>(&mut self, work: impl FnOnce(&mut Cascades<'a>) -> T) -> T {
+        work(self.cascades.get_or_insert_with(|| Cascades::new(self.env)))
     }
 
     fn gather(&mut self, tables: &mut Tables<'_>, changes: Changes) -> Result<()> {
@@ -159,6 +162,25 @@ impl<'a> Epoch<'a> {
             return self.retype(tables, table, source);
         }
         self.evolve(tables, table, source, defaults)
+    }
+
+    pub fn on_shadow(&mut self, tables: &mut Tables<'_>, Shadow { table, source, step }: Shadow) -> Result<()> {
+        let (defaults, cause) = match step {
+            ShadowStep::Written { is_first, added, removed } => {
+                if let Some(mut own) = tables.get(table.id) {
+                    own.sum_shadow(table, &source, is_first, [added, removed]);
+                }
+                return Ok(());
+            }
+            ShadowStep::Swapped { defaults, cause } => (defaults, cause),
+        };
+        self.merge_before(tables, table)?;
+        if !tables.get(table.id).map_or(Ok(false), |mut own| own.adopt_shadow(table, &source, &defaults))? {
+            return tables.diverge(table, Some(source), Error::caused(ErrorKind::Recopy, cause));
+        }
+        self.evolve_or_diverge(tables, table, source, &defaults)?;
+        tables.note_hidden(table.id);
+        Ok(())
     }
 
     pub fn evolve(

@@ -230,6 +230,7 @@ impl Lane<'_> {
         match event {
             Event::Changes(changes) => epoch.on_changes(tables, changes)?,
             Event::Cascade(cascade) => epoch.on_cascade(tables, cascade)?,
+            Event::Shadow(shadow) => epoch.on_shadow(tables, *shadow)?,
             Event::Truncate { table, point, committed_at } => epoch.on_truncate(tables, table, point, committed_at)?,
             Event::Schema { table, source, defaults } => epoch.on_schema(tables, table, source, &defaults)?,
             Event::Following { table, source } => tables.on_following(table, source)?,

@@ -189,11 +189,12 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    /// Remembers a table that is being copied and of which the file hides values, to know it after a rename.
+    /// Remembers a table of which the file hides values, to know it after a rename.
     pub fn note_hidden(&mut self, id: TableId) {
-        let Some(ReplicaRecord { source_name, copy: Some(copy), .. }) = self.record.replicas.get(&id) else { return };
+        let Some(ReplicaRecord { source_name, copy, source, .. }) = self.record.replicas.get(&id) else { return };
+        let Some(source) = copy.as_ref().map(|copy| &copy.source).or(source.as_ref()) else { return };
         if self.env.source.entry(source_name).is_some_and(|entry| entry.hides_values()) {
-            self.record.hidden_tables.insert(copy.source.incarnation.clone(), copy.source.name.clone());
+            self.record.hidden_tables.insert(source.incarnation.clone(), source.name.clone());
         }
     }
 

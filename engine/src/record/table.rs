@@ -63,6 +63,15 @@ pub struct ReplicaRecord {
     /// Another source has given it up, so its source table is none of this source's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_handed_over: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shadow: Option<ShadowSum>,
+}
+
+/// The sum of the hashes of the rows that an online schema change has put in its shadow table.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShadowSum {
+    pub generation: u32,
+    pub sum: u64,
 }
 
 /// How far a table that no longer equals its source has gone on reading the log, for the sake of its past.
@@ -196,6 +205,7 @@ impl ReplicaRecord {
             divergence: None,
             resume: None,
             is_handed_over: false,
+            shadow: None,
         }
     }
 

@@ -86,6 +86,8 @@ pub fn select<'a>(
         let original = is_suspect.then(|| protected.original_of(source, entry, replica, false)).flatten();
         let fits = candidate.check_not_hidden(record);
         let fits = fits.and_then(|()| original.map_or(Ok(()), |original| Err(lookalike::refusal(source, original))));
+        let is_stored = is_followed || replica.is_some_and(|it| it.lifecycle.published.is_some());
+        let fits = fits.and_then(|()| if is_stored { Ok(()) } else { candidate.check_not_working(described) });
         candidate.original = original.map(str::to_owned);
         let taken = fits.and_then(|()| candidate.check_fit()).and_then(|()| candidate.take_names(owners));
         candidate.obstacle = taken.err().map(|error| error.at(candidate.entry.line));
@@ -103,6 +105,14 @@ impl Candidate<'_> {
             Some(cause) => Err(Error::caused(ErrorKind::Config, cause.clone())),
             None => Ok(()),
         }
+    }
+
+    /// A pattern must not copy a table twice more while an online schema change rewrites it.
+    fn check_not_working(&self, described: &[SourceTable]) -> Result<()> {
+        let original = self.file.connector.migrated_by(&self.source.name).filter(|_| self.entry.settings.by_pattern);
+        let Some(original) = original.filter(|name| described.iter().any(|it| it.name == *name)) else { return Ok(()) };
+        Err(Error::config(format!("{} looks like part of an online schema change of {original}", self.source.name))
+            .remedy("name it in `tables` if you want it"))
     }
 
     /// A pattern must not publish, under a table's new name, what the file hides under its old one.

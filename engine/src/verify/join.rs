@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use alluvia_model::{Column, ColumnType, Comparison};
-use alluvia_pipeline::{Branch, Filter, Node, Order, Rule, Shape};
+use alluvia_pipeline::{Branch, Filter, Node, Order, Rule, Shape, respell};
 use alluvia_query::Session;
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::DataType;
@@ -51,8 +51,11 @@ impl Steps<'_> {
         let mut joins = String::new();
         for branch in &node.branches {
             let Step { name, nests } = self.branch(branch);
-            let on =
-                branch.on.iter().enumerate().map(|(at, on)| format!("{} = {name}.x{at}", matched(&on.parent, on.rule)));
+            let on = branch
+                .on
+                .iter()
+                .enumerate()
+                .map(|(at, on)| format!("{} = {name}.x{at}", self.matched(&on.parent, on.rule)));
             joins += &format!(" LEFT JOIN {name} ON {}", on.format(" AND "));
             for (at, column) in node.columns.iter().enumerate() {
                 let Shape::Currency(amounts) = &branch.shape else { break };
@@ -91,7 +94,7 @@ impl Steps<'_> {
 
     /// At most one row for each value of the match.
     fn branch(&mut self, branch: &Branch) -> Step {
-        let mut wanted = branch.on.iter().map(|on| matched(&on.child, on.rule)).collect_vec();
+        let mut wanted = branch.on.iter().map(|on| self.matched(&on.child, on.rule)).collect_vec();
         let by = (0..wanted.len()).map(|at| format!("x{at}")).join(", ");
         let mut ordering = Vec::new();
         for Order { column, descending } in if let Shape::List(order) = &branch.shape { &order[..] } else { &[] } {
@@ -121,17 +124,23 @@ impl Steps<'_> {
             }
         }
     }
-}
 
-/// A column in a form that is equal exactly where the source holds the values to be equal.
-fn matched(column: &Column, rule: Rule) -> String {
-    let value = own(&column.name);
-    match rule {
-        Rule::IgnoreCase => format!("lower({value})"),
-        Rule::IgnorePadding if column.comparison == Comparison::IgnorePadding => format!("rtrim({value}, ' ')"),
-        Rule::Plain | Rule::IgnorePadding => value,
-        Rule::Number => format!("CAST({value} AS NUMERIC)"),
-        Rule::Float => format!("CAST({value} AS DOUBLE PRECISION)"),
+    /// A column in a form that is equal exactly where the source holds the values to be equal.
+    fn matched(&self, column: &Column, rule: Rule) -> String {
+        let value = own(&column.name);
+        match rule {
+            Rule::IgnoreCase => format!("lower({value})"),
+            Rule::Collation => {
+                let (name, column) =
+                    (format!("respell_{}", column.collation.as_deref().unwrap_or_default()), column.clone());
+                self.session.define(&name, DataType::Utf8, move |texts: &[ArrayRef]| respell(&texts[0], &column));
+                format!("{name}({value})")
+            }
+            Rule::IgnorePadding if column.comparison == Comparison::IgnorePadding => format!("rtrim({value}, ' ')"),
+            Rule::Plain | Rule::IgnorePadding => value,
+            Rule::Number => format!("CAST({value} AS NUMERIC)"),
+            Rule::Float => format!("CAST({value} AS DOUBLE PRECISION)"),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which rows refer to which parent keys, by the source's rules for text.
 //!
-//! A collation that ignores case also ignores accents and more, by tables that Alluvia does not have. Two texts are
+//! A collation that ignores case also ignores accents and more, by its weights. Where those are not known, two texts are
 //! surely equal if they differ only in the case of ASCII letters, and surely not if they differ while both are still
 //! *plain*. Between those, the table is copied again rather than guessed at.
 
@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use alluvia_model::{Comparison, Error, Key, Link, Result, keys_of};
+use alluvia_model::{Collation, Column, Comparison, Error, Key, Link, Result, keys_of};
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use datafusion_common::ScalarValue;
 use hashbrown::HashSet;
@@ -24,9 +24,9 @@ pub struct ParentKeys {
     pub link: Arc<Link>,
     /// The positions of the link's columns in a narrow row.
     pub columns: Vec<usize>,
-    comparisons: Vec<Comparison>,
+    comparisons: Vec<(Comparison, Option<Arc<Collation>>)>,
     pub keys: HashSet<Vec<ScalarValue>>,
-    /// For each column that ignores case, its texts among the keys.
+    /// For each column that ignores case by unknown weights, its texts among the keys.
     texts: Vec<Texts>,
 }
 
@@ -53,17 +53,20 @@ fn unsure(link: &Link) -> Error {
 }
 
 impl ParentKeys {
-    pub fn new(link: Arc<Link>, columns: Vec<usize>, comparisons: Vec<Comparison>) -> Result<Self> {
-        if comparisons.iter().any(|comparison| matches!(comparison, Comparison::Other(_))) {
+    pub fn new(link: Arc<Link>, columns: Vec<usize>, stored: &[&Column]) -> Result<Self> {
+        let rule = |it: &&Column| (it.comparison.clone(), it.collation.as_deref().and_then(Collation::known));
+        let comparisons: Vec<_> = stored.iter().map(rule).collect();
+        if comparisons.iter().any(|(comparison, _)| matches!(comparison, Comparison::Other(_))) {
             return Err(unsure(&link));
         }
         Ok(Self { link, texts: vec![Texts::default(); columns.len()], columns, comparisons, keys: HashSet::new() })
     }
 
     fn respell(&self, column: usize, text: &str) -> String {
-        match self.comparisons[column] {
-            Comparison::Collated => text.to_ascii_lowercase(),
-            Comparison::IgnorePadding => text.trim_end_matches(' ').to_owned(),
+        match &self.comparisons[column] {
+            (_, Some(collation)) => collation.respell(text),
+            (Comparison::Collated, _) => text.to_ascii_lowercase(),
+            (Comparison::IgnorePadding, _) => text.trim_end_matches(' ').to_owned(),
             _ => text.to_owned(),
         }
     }
@@ -81,7 +84,7 @@ impl ParentKeys {
     pub fn add(&mut self, values: &[ScalarValue]) -> Result<bool> {
         let key = self.key(values);
         for ((value, texts), comparison) in key.iter().zip(&mut self.texts).zip(&self.comparisons) {
-            if let (ScalarValue::Utf8(Some(text)), Comparison::Collated) = (value, comparison)
+            if let (ScalarValue::Utf8(Some(text)), (Comparison::Collated, None)) = (value, comparison)
                 && texts.all.insert(text.clone())
                 && plain_start(text) != text
             {

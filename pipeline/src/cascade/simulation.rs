@@ -97,8 +97,8 @@ impl<'a> Simulation<'a> {
             let link = wanted.iter().position(|wanted| wanted.link == firing.link).unwrap_or(wanted.len());
             if link == wanted.len() {
                 let stored = child_columns(plan, &firing)?;
-                let comparisons = stored.iter().map(|at| schema.columns[*at].comparison.clone()).collect();
-                wanted.push(ParentKeys::new(firing.link.clone(), in_narrow(&stored), comparisons)?);
+                let columns = stored.iter().map(|at| &schema.columns[*at]).collect_vec();
+                wanted.push(ParentKeys::new(firing.link.clone(), in_narrow(&stored), &columns)?);
             }
             let mut next = Vec::new();
             for onward in firing.next(links) {

@@ -102,6 +102,9 @@ fn describe(node: &Node, out: &mut String) {
         };
         let on = branch.on.iter().map(|it| format!("{}={}", column(&it.parent), column(&it.child))).join(",");
         let _ = write!(out, " {:?} [{shape}] [{on}]", branch.name);
+        for on in branch.on.iter().filter(|on| on.rule == Rule::Collation) {
+            let _ = write!(out, " {:?}", on.child.collation);
+        }
         let is_number = |it: &Order| it.column.comparison == Comparison::Number;
         let sorts_numbers = matches!(&branch.shape, Shape::List(order) if order.iter().any(is_number));
         if sorts_numbers || branch.on.iter().any(|on| on.child.comparison == Comparison::IgnoreCase) {

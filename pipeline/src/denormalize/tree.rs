@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
 
-use crate::compare::{canonical_text, lower_case, plain_start};
+use crate::compare::{canonical_text, lower_case, plain_start, respell};
 use crate::expression::Expression;
 use crate::sap::Amount;
 
@@ -68,6 +68,8 @@ pub enum Rule {
     Number,
     Float,
     IgnoreCase,
+    /// By the weights of the collation that both sides have.
+    Collation,
     /// Ignores the trailing spaces of each side that is padded.
     IgnorePadding,
 }
@@ -92,6 +94,13 @@ impl Filter {
 }
 
 impl Node {
+    /// The names of those by which it and the nodes under it match.
+    pub fn collations(&self) -> Vec<&str> {
+        let on = self.branches.iter().flat_map(|branch| &branch.on).filter(|on| on.rule == Rule::Collation);
+        let own = on.filter_map(|on| on.child.collation.as_deref());
+        own.chain(self.branches.iter().flat_map(|branch| branch.node.collations())).collect()
+    }
+
     pub(super) fn fields(&self) -> Vec<(String, ColumnType)> {
         let own = self.shown().into_iter().map(|column| (column.name, column.kind));
         own.chain(self.branches.iter().flat_map(Branch::fields)).collect()
@@ -140,6 +149,7 @@ impl Rule {
             (Float | Double, Float | Double) => Some(Self::Float),
             // Postgres too compares `citext` with plain text as text.
             (Text, Text) if sides == [&Comparison::IgnoreCase; 2] => Some(Self::IgnoreCase),
+            (Text, Text) if left.collation.is_some() && left.collation == right.collation => Some(Self::Collation),
             (Text, Text) if sides == [&Comparison::Collated; 2] => Some(Self::IgnoreCase),
             (Text, Text) if sides.contains(&&Comparison::IgnorePadding) => Some(Self::IgnorePadding),
             (left, right) => (left == right && !left.is_nested()).then_some(Self::Plain),
@@ -167,9 +177,10 @@ impl Rule {
                     && values.as_string::<i32>().iter().flatten().any(|text| plain_start(text) != text) =>
             {
                 Err(Error::table(format!("`{}` has a value that only the source's collation can match", column.name))
-                    .remedy("match on columns made under `compute`, which compare by their bytes"))
+                    .remedy("give both columns one of the usual collations, or match on columns made under `compute`"))
             }
             Self::IgnoreCase => lower_case(values),
+            Self::Collation => respell(values, column),
             Self::IgnorePadding if column.comparison == Comparison::IgnorePadding => {
                 canonical_text(values, &column.comparison)
             }

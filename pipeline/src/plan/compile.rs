@@ -85,7 +85,9 @@ pub fn compile(settings: &TableSettings<'_>, source: &SourceTable, lineage: &mut
         let others = std::iter::once(&slot.name).chain(&slots.names[at].others).cloned().collect();
         lines.push(choice.rename.as_ref().map_or(choice.line, |name| name.line));
         names.push(Names { own: name.clone(), others });
-        columns.push(Column { id, name, kind, comparison, source_type, generated_from: None, doc });
+        let collated = source.schema.columns.get(at).filter(|_| comparison == Comparison::Collated);
+        let collation = collated.and_then(|column| column.collation.clone());
+        columns.push(Column { id, name, kind, comparison, collation, source_type, generated_from: None, doc });
         outputs.push(Output { slot: at, mask, paths, forms: lineage.forms_of(&slot.origin) });
     }
     if columns.len() == origin.len() {

@@ -22,6 +22,12 @@ impl TablePlan {
         sources.chain(self.expiring_sources()).any(|slot| columns.contains(&self.source.columns[*slot].id))
     }
 
+    /// Those of the stored columns by which the table refers to its parent in this link.
+    pub fn collations_of(&self, link: &Link) -> Vec<&str> {
+        let stored = self.verbatim(&link.columns).into_iter().flatten();
+        stored.filter_map(|at| self.rows.schema.columns[at].collation.as_deref()).collect()
+    }
+
     /// Whether the stored rows tell every parent row of this link, of which the table is the parent.
     pub fn stores_parents_of(&self, link: &Link) -> bool {
         !self.has_filter() && self.verbatim(&link.parent_columns).is_some()

@@ -8,7 +8,7 @@ on_both!(
     a_parent_that_is_not_replicated_still_cascades,
     a_child_is_copied_again_where_a_needed_row_is_not_stored,
     cascades_during_the_copy_do_not_restart_it,
-    a_join_on_text_ignores_case_and_stops_at_what_only_the_collation_can_match,
+    a_join_between_two_collations_ignores_case_and_stops_at_other_text,
 );
 
 const FAMILY: &str = "
@@ -110,12 +110,17 @@ fn a_child_is_copied_again_where_a_needed_row_is_not_stored(flavor: Flavor) {
     assert_eq!(generations(&pipeline, &["customers", "items", "tags"]), [1, 2, 2]);
 
     db.sql("insert into customers (id, country) values (8, 'pţ '); delete from countries where code = 'pt'");
-    pipeline.once().says("only the source's collation can tell");
-    db.assert_replicas(&pipeline, &["customers", "items", "tags"]);
+    pipeline.once();
+    db.assert_replicas(&pipeline, &["customers"]);
+    assert_eq!(generations(&pipeline, &["customers"]), [1]);
 }
 
-fn a_join_on_text_ignores_case_and_stops_at_what_only_the_collation_can_match(flavor: Flavor) {
-    let db = Database::with(flavor, FAMILY);
+fn a_join_between_two_collations_ignores_case_and_stops_at_other_text(flavor: Flavor) {
+    let db = Database::with(
+        flavor,
+        "create table countries (code varchar(5) collate latin1_swedish_ci primary key); insert into countries values ('pt');
+         create table customers (id int primary key, country varchar(5)); insert into customers values (1, 'PT'), (7, null)",
+    );
     let pipeline = db.pipeline(
         "
         tables: { ~.customers: {}, ~.countries: {} }

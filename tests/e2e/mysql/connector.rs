@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use alluvia_model::{
-    Claim, Event, EventReceiver, Position, Request, SourceCatalog, SourceLog, SourceSnapshots, Standing, TableId,
-    TableRef, Wanted, event_channel,
+    Claim, Event, EventReceiver, Position, Request, ShadowStep, SourceCatalog, SourceLog, SourceSnapshots, Standing,
+    TableId, TableRef, Wanted, event_channel,
 };
 use alluvia_mysql::{MysqlConfig, MysqlSource};
 use tokio::runtime::Runtime;
@@ -66,6 +66,10 @@ impl Run {
                     seen.extend(changes.ops.iter().map(|op| format!("{op:?} {}", columns.join(","))));
                 }
                 Event::Diverged { source, .. } => seen.push(format!("Diverged {}", source.name)),
+                Event::Shadow(shadow) => {
+                    let is_swap = matches!(shadow.step, ShadowStep::Swapped { .. });
+                    seen.extend(is_swap.then(|| format!("Swapped {}", shadow.source.name)));
+                }
                 other => seen.extend(format!("{other:?}").split(' ').next().map(str::to_owned)),
             }
         }

@@ -19,12 +19,16 @@ macro_rules! on_both {
 }
 
 mod cascades;
+mod collations;
 mod connecting;
 mod connector;
 mod events;
+mod heavy_toolkit;
+mod in_place;
 mod position;
 mod schema;
 mod snapshot;
+mod statements;
 mod unlogged;
 mod values;
 

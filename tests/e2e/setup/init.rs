@@ -89,7 +89,7 @@ fn mysql_and_mariadb_go_from_a_url_to_exact_nested_tables() {
             .says("exclude: [password]")
             // MariaDB does not read back statistics that were set by hand.
             .says(flavor.pick("partition_by: month(placed)", "cluster_by: [user_id, placed]"))
-            .says("compared by a collation");
+            .never_says("compared by a collation");
         pipeline.set_env(&format!("{}_DB_PASSWORD", db.name.to_uppercase()), "s3cret-word");
         pipeline.cli(&["check"]).ok();
         pipeline.once();
@@ -97,6 +97,7 @@ fn mysql_and_mariadb_go_from_a_url_to_exact_nested_tables() {
             &pipeline,
             "orders_wide",
             "select o.*, (select json_object('id', id) from users where id = user_id) as user,
+                (select json_object('code', code) from countries where code = country) as country_row,
                 coalesce((select concat('[', group_concat(json_object('id', id, 'order_id', order_id) order by id), ']')
                     from order_lines where order_id = o.id), '[]') as `lines`
              from orders o",

@@ -5,8 +5,9 @@ use mysql_async::binlog::events::Event;
 
 use super::kind;
 use crate::bytes::{Cursor, Decoded, signed};
+use crate::connection::text_literal;
 use crate::server::Server;
-use crate::sql::{Dialect, Repertoire, Statement};
+use crate::sql::{Clause, Dialect, Repertoire, Statement};
 
 /// In an event's flags: the statement used a temporary table, which may hide a real one of the same name.
 const THREAD_SPECIFIC: u16 = 4;
@@ -19,6 +20,8 @@ pub struct Query {
     /// The number of a collation whose character set the text is in.
     client_collation: u64,
     connection_collation: u64,
+    /// The session's, if the statement used it.
+    time_zone: Option<String>,
     /// The second in which it ended, by this server's clock.
     pub ended: u64,
     /// It failed part of the way, or may have meant a temporary table.
@@ -42,6 +45,7 @@ impl Query {
 
         // The settings have no lengths, and both servers write those that matter here first.
         let (mut sql_mode, mut client_collation, mut connection_collation) = (0, 0, 0);
+        let mut time_zone = None;
         while let Ok(code) = status.byte() {
             match code {
                 0 | 3 => drop(status.take(4)?),
@@ -49,13 +53,17 @@ impl Query {
                 6 => drop(status.sized(1)?),
                 4 => {
                     (client_collation, connection_collation) = (status.number(2)?, status.number(2)?);
+                    let _server_collation = status.take(2)?;
+                }
+                5 => {
+                    time_zone = Some(String::from_utf8_lossy(status.sized(1)?).into_owned());
                     break;
                 }
                 _ => break,
             }
         }
         let is_doubtful = error != 0 || event.header().flags_raw() & THREAD_SPECIFIC != 0;
-        Ok(Self { database, text, sql_mode, client_collation, connection_collation, ended, is_doubtful })
+        Ok(Self { database, text, sql_mode, client_collation, connection_collation, time_zone, ended, is_doubtful })
     }
 
     pub async fn read(&self, server: &Server) -> Result<Statement> {
@@ -70,11 +78,23 @@ impl Query {
         };
         let is_doubtful = self.is_doubtful || text.is_none();
         let text = text.map_or_else(|| String::from_utf8_lossy(&self.text), Into::into);
-        Ok(Statement::parse(
-            &text,
-            &self.database,
-            Dialect { sql_mode: self.sql_mode, literals, ..server.dialect() },
-            is_doubtful,
-        ))
+        let dialect = Dialect { sql_mode: self.sql_mode, literals, ..server.dialect() };
+        let mut statement = Statement::parse(&text, &self.database, dialect, is_doubtful);
+        if let (Statement::Alter { clauses, .. }, Some(zone)) = (&mut statement, &self.time_zone) {
+            convert_defaults(server, clauses, zone).await?;
+        }
+        Ok(statement)
     }
+}
+
+/// Has the server say which instants the defaults of new `TIMESTAMP` columns are, as only it has its zones' rules.
+async fn convert_defaults(server: &Server, clauses: &mut [Clause], zone: &str) -> Result<()> {
+    for clause in clauses {
+        let Clause::Add { column, .. } = clause else { continue };
+        let Some((local, digits)) = column.local_default() else { continue };
+        let (local, zone) = (text_literal(local), text_literal(zone));
+        let sql = format!("SELECT CAST(CONVERT_TZ({local}, {zone}, '+00:00') AS DATETIME({digits}))");
+        column.set_default_instant(server.connect().await?.row(&sql).await?.text(0));
+    }
+    Ok(())
 }

@@ -177,7 +177,7 @@ impl Assembler {
     }
 
     /// Takes the event that ends at `end`. Rows are kept if `wants` their table, and in an XA transaction always,
-    /// since other tables may be followed by the time it commits.
+    /// since other tables may be followed by the time it commits. So are those of `CREATE TABLE ... SELECT`.
     pub fn feed(&mut self, event: Event, end: &Place, wants: impl FnOnce(&TableName) -> bool) -> Result<Option<Ended>> {
         use kind::*;
         let header = event.header();
@@ -220,8 +220,9 @@ impl Assembler {
             QUERY | MARIADB_COMPRESSED_QUERY | EXECUTE_LOAD_QUERY => open.take_statement(Query::parse(&event)?),
             _ if RowsEvent::is_kind(kind) => {
                 let id = Cursor(event.data()).number(6)?;
+                let may_be_wanted = open.xid.is_some() || matches!(open.items.first(), Some(Item::Statement(_)));
                 match self.maps.get(&id) {
-                    Some((_, map)) if wants(&map.name) || open.xid.is_some() => {
+                    Some((_, map)) if wants(&map.name) || may_be_wanted => {
                         open.bytes += 2 * size_of::<Item>() + event.data().len();
                         open.items.push(Item::Rows { map: map.clone(), event, is_undone: false });
                     }

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 
 use alluvia_model::ColumnId;
 
+use super::conversion::keeps_values;
 use super::{Collation, ColumnDef, ENGINES, Fallback, Kind, Table, Unique, same_name};
 use crate::sql::{Clause, ColumnSpec, Placement};
 
@@ -83,13 +84,17 @@ impl Edit<'_> {
                 self.table.columns[at].name.clone_from(&column.name);
                 let was = self.table.columns[at].clone();
                 let mut now = self.define(column, was.id)?;
-                if column.may_replace_values || !keeps_values(&was, &now) {
+                if !keeps_values(&was, &now, column, self.table.is_transactional()) {
                     self.doubt_rows(format!("the values of `{}` may have been converted", now.name));
                 }
                 let has_primary_key = self.table.unique.first().is_some_and(|unique| unique.name == "PRIMARY");
+                let is_unique = self.table.unique.iter().any(|unique| unique.columns.contains(&now.id));
                 match (self.table.key.contains(&now.id), has_primary_key) {
                     (true, true) => now.is_nullable = false,
                     (true, false) if now.is_nullable => self.doubt_definition("its key may now be NULL"),
+                    (false, false) if is_unique && was.is_nullable && !now.is_nullable => {
+                        self.doubt_definition("it may have a new key")
+                    }
                     _ => {}
                 }
                 if *placement != Placement::Unsaid {
@@ -117,8 +122,7 @@ impl Edit<'_> {
             }
             Clause::SetDefault { name, default } => {
                 let at = self.find(name, true)?;
-                let column = &mut self.table.columns[at];
-                column.default = default.checked(&column.kind, &column.collation);
+                self.table.columns[at].set_default(default.clone());
             }
             _ => {}
         }
@@ -205,7 +209,7 @@ impl Edit<'_> {
         for column in self.table.columns.iter_mut().filter(|column| column.kind.has_charset()) {
             column.collation = collation.clone();
             column.forget_converted_labels();
-            column.default = column.default.checked(&column.kind, collation);
+            column.set_default(column.default.clone());
         }
         self.doubt_rows("its text was converted to another character set");
     }
@@ -234,15 +238,4 @@ impl Edit<'_> {
             self.doubt_rows(format!("the generated column `{name}` may have other values"));
         }
     }
-}
-
-fn keeps_values(was: &ColumnDef, now: &ColumnDef) -> bool {
-    let (from, to) = (was.collation.charset.as_str(), now.collation.charset.as_str());
-    // A TEXT column's size is in bytes, so only a character set that takes no more of them is safe.
-    let keeps_text = from == to || (matches!(from, "ascii" | "utf8mb3") && to == "utf8mb4");
-    was.kind.grows_to(&now.kind)
-        && keeps_text
-        && (now.is_nullable || !was.is_nullable)
-        && was.generated_from.is_none()
-        && now.generated_from.is_none()
 }

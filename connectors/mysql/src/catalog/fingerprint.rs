@@ -56,6 +56,10 @@ impl StorageState {
         (self.seen, self.logged) = (None, Some((point, ended)));
     }
 
+    pub fn look_again(&mut self) {
+        self.seen.iter_mut().for_each(|seen| seen.is_early = true);
+    }
+
     pub fn has_statement_from(&self, from: LogPoint) -> bool {
         self.logged.is_some_and(|(point, _)| point >= from)
     }

@@ -46,6 +46,14 @@ pub enum Size {
     Large(u64),
 }
 
+/// What a `DECIMAL`, `FLOAT` or `DOUBLE` does to a number before it stores it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub is_unsigned: bool,
+    /// The M and D of `FLOAT(M,D)` and `DOUBLE(M,D)`.
+    pub digits: Option<(u8, u8)>,
+}
+
 impl Size {
     fn fits_in(self, other: Self) -> bool {
         match (self, other) {
@@ -89,7 +97,8 @@ impl Kind {
         labels.contains(&Some(String::new())) && !labels.contains(&None)
     }
 
-    /// Whether changing a column to `other` leaves every value as it is, and the stored ones readable.
+    /// Whether changing a column to `other` leaves every value as it is, and the stored ones readable. It takes no
+    /// account of [`Bounds`].
     pub fn grows_to(&self, other: &Self) -> bool {
         let keeps_values = match (self, other) {
             (Self::Integer { bytes, is_unsigned }, Self::Integer { bytes: to, is_unsigned: to_unsigned }) => {
@@ -106,8 +115,7 @@ impl Kind {
             (Self::Text(Size::Fixed(from)), Self::Text(Size::Fixed(to))) => from <= to,
             (Self::Text(from), Self::Text(to)) | (Self::Bytes(from), Self::Bytes(to)) => from.fits_in(*to),
             (Self::Enum(from), Self::Enum(to)) | (Self::Set(from), Self::Set(to)) => to.starts_with(from),
-            // The type does not say how many digits FLOAT(M,D) rounds to.
-            (Self::Float | Self::Double, _) => false,
+            (Self::Float, Self::Double) => true,
             _ => self == other,
         };
         keeps_values && self.stored().widens_to(&other.stored())
@@ -184,6 +192,13 @@ impl Collation {
         }
     }
 
+    /// Whether it has one level of weights, none of more than two bytes, and one sequence of bytes for each character.
+    pub fn has_one_level(&self) -> bool {
+        let is_unicode = self.holds("\u{ffff}");
+        let is_narrow = ["ascii", "latin1", "latin2", "cp1250", "cp1251"].contains(&self.charset.as_str());
+        (is_unicode || is_narrow) && self.comparison() == Comparison::Collated && self.rule != "0900_as_ci"
+    }
+
     pub fn comparison(&self) -> Comparison {
         match (self.charset.as_str(), self.rule.as_str()) {
             (_, "0900_bin" | "nopad_bin") => Comparison::Exact,
@@ -193,7 +208,16 @@ impl Collation {
                 _,
                 "" | "general_ci" | "unicode_ci" | "unicode_520_ci" | "0900_ai_ci" | "0900_as_ci" | "uca1400_ai_ci",
             )
-            | (_, "general_nopad_ci" | "unicode_nopad_ci" | "chinese_ci" | "japanese_ci" | "korean_ci")
+            | (
+                _,
+                "uca1400_nopad_ai_ci"
+                | "unicode_520_nopad_ci"
+                | "general_nopad_ci"
+                | "unicode_nopad_ci"
+                | "chinese_ci"
+                | "japanese_ci"
+                | "korean_ci",
+            )
             | ("latin1", "swedish_ci") => Comparison::Collated,
             (charset, rule) => Comparison::Other(format!("{charset}_{rule}")),
         }

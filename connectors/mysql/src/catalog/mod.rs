@@ -4,9 +4,11 @@
 //! schema change that is in the log but not yet committed.
 
 mod alter;
+mod conversion;
 mod fingerprint;
 mod history;
 mod kind;
+mod programs;
 mod survey;
 mod table;
 #[cfg(test)]
@@ -18,7 +20,8 @@ use alluvia_model::{Cause, Result, SourceTable};
 
 pub use self::fingerprint::{Fingerprint, StorageState, fingerprints};
 pub use self::history::{Effect, Effects, History, Observation};
-pub use self::kind::{Collation, Kind, Labels, Size};
+pub use self::kind::{Bounds, Collation, Kind, Labels, Size};
+pub use self::programs::{Leads, leads};
 pub use self::survey::survey;
 pub use self::table::{ColumnDef, Fallback, ForeignKey, Table, TableName, Unique, new_incarnation, same_name};
 use crate::connection::{Answer, Connection, code, code_of, explain, is_denied, message, quote};
@@ -59,7 +62,7 @@ impl Listed {
     pub fn describe(&self, server: &Server, table: Result<&Table, Cause>) -> SourceTable {
         let home = server.endpoint.database.as_ref().map(|database| server.table_name(database, "").database);
         let described = match table {
-            Ok(table) => table.describe(home.as_deref()),
+            Ok(table) => table.describe(server, home.as_deref()),
             Err(cause) => table::outline(&self.name, home.as_deref(), Some(cause)),
         };
         SourceTable { estimated_rows: self.rows, estimated_bytes: self.bytes, ..described }

@@ -9,8 +9,10 @@ use alluvia_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Collation, Kind};
+use super::{Bounds, Collation, Kind};
+use crate::binlog::Wire;
 use crate::connection::quote;
+use crate::server::Server;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -44,6 +46,8 @@ pub enum Fallback {
     Text(String),
     Number(String),
     Bits(u64),
+    /// A `TIMESTAMP`'s text in UTC.
+    Instant(String),
     /// Only the server can work it out.
     Unknown,
 }
@@ -59,6 +63,11 @@ pub struct ColumnDef {
     pub default: Fallback,
     /// For a generated column, the words of its expression in lower case.
     pub generated_from: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_auto_increment: bool,
+    /// `None` for the other kinds, and where an earlier format did not keep them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bounds: Option<Bounds>,
 }
 
 impl ColumnDef {
@@ -92,7 +101,10 @@ impl ColumnDef {
             _ if comparison == Comparison::IgnorePadding => SourceType::Varchar,
             _ => SourceType::Plain,
         };
-        Column { comparison, source_type, ..Column::new(self.id.0, &self.name, kind) }
+        // Only the server knows its default collations, so `Table::describe` completes the name.
+        let Collation { charset, rule } = &self.collation;
+        let collation = (comparison == Comparison::Collated).then(|| format!("{charset}_{rule}"));
+        Column { comparison, collation, source_type, ..Column::new(self.id.0, &self.name, kind) }
     }
 }
 
@@ -175,6 +187,16 @@ impl Table {
         self.columns.len() == other.columns.len() && self.columns.iter().zip(&other.columns).all(is_alike)
     }
 
+    /// Takes from the catalog's definition, which reads like this one, what the log or an earlier format left unsaid.
+    pub fn complete_from(&mut self, catalog: &Self) {
+        self.collation.clone_from(&catalog.collation);
+        for (own, theirs) in self.columns.iter_mut().zip(&catalog.columns) {
+            own.collation.clone_from(&theirs.collation);
+            (own.is_auto_increment, own.bounds) = (theirs.is_auto_increment, theirs.bounds);
+            own.is_nullable = theirs.is_nullable;
+        }
+    }
+
     /// Whether a table that reads like this one also has its key, and the same foreign keys that act.
     pub fn has_constraints_of(&self, other: &Self) -> bool {
         let constraints = |table: &Self| {
@@ -196,6 +218,17 @@ impl Table {
         own.len() == theirs.len() && own.into_iter().zip(theirs).all(is_same)
     }
 
+    pub fn added_since(&self, earlier: &Self) -> Vec<ColumnId> {
+        self.columns.iter().map(|column| column.id).filter(|id| id.0 > earlier.last_column_id).collect()
+    }
+
+    /// Whether the log's description of the columns agrees with ours. With `logs_index_columns`, it may have more.
+    pub fn is_written_as(&self, wires: &[Wire], logs_index_columns: bool) -> bool {
+        let may_have_more = self.has_hidden_columns && logs_index_columns;
+        (self.columns.len() == wires.len() || (self.columns.len() < wires.len() && may_have_more))
+            && self.columns.iter().zip(wires).all(|(column, wire)| column.kind.is_written_as(*wire))
+    }
+
     /// Takes the ids of the columns that `earlier` has under the same names.
     pub fn continue_from(&mut self, earlier: &Self) {
         self.last_column_id = earlier.last_column_id;
@@ -213,7 +246,11 @@ impl Table {
         sets.flatten().for_each(|id| *id = renumbered.get(id).copied().unwrap_or(*id));
     }
 
-    pub fn describe(&self, home: Option<&str>) -> SourceTable {
+    pub fn describe(&self, server: &Server, home: Option<&str>) -> SourceTable {
+        let mut schema = self.schema();
+        for (stored, own) in schema.columns.iter_mut().zip(&self.columns) {
+            stored.collation = stored.collation.as_ref().and_then(|_| server.weighable(&own.collation));
+        }
         let warning = || {
             format!(
                 "{} does not keep snapshots, so the table can be copied only while nothing writes to it",
@@ -222,7 +259,7 @@ impl Table {
         };
         SourceTable {
             incarnation: self.incarnation.clone(),
-            schema: Arc::new(self.schema()),
+            schema: Arc::new(schema),
             warnings: (!self.is_transactional()).then(warning).into_iter().collect(),
             ..outline(&self.name, home, None)
         }

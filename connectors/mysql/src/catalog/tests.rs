@@ -34,6 +34,7 @@ fn following(definition: &str) -> History {
 fn word_for(mut effects: Effects) -> &'static str {
     match effects.0.remove(&FIRST) {
         None | Some(Effect::Evolved(_) | Effect::Truncated) => "exact",
+        Some(Effect::Swapped(..)) => "swapped",
         Some(Effect::Diverged(_)) => "diverged",
         Some(Effect::Ended(_)) => "ended",
         Some(Effect::Lost(_)) => "lost",
@@ -67,7 +68,7 @@ fn columns_keep_their_ids_through_a_swap_of_names_and_lose_them_when_dropped() {
 
 #[test]
 fn a_default_that_is_not_understood_leaves_the_table_readable() {
-    for default in ["-1.5e-20", "1e+30", "0xFF", "(1 + 2)", "nextval(`s`)", "_utf8mb4'x'"] {
+    for default in ["-1.2345678901e-20", "-0e0", "0xFF", "(1 + 2)", "nextval(`s`)", "_utf8mb4'x'"] {
         let table = parse_table(&name(), &format!("CREATE TABLE `t` (`d` double DEFAULT {default} NOT NULL)"), MYSQL);
         assert_eq!(table.map(|mut table| table.columns.remove(0).default), Ok(Fallback::Unknown), "{default}");
     }
@@ -77,6 +78,8 @@ fn a_default_that_is_not_understood_leaves_the_table_readable() {
 fn changes_that_keep_every_value_are_followed() {
     let clauses = [
         "modify n int",
+        "modify id bigint auto_increment comment 'wider'",
+        "add ratio double default 1e-3, add half float(5,2) not null default .5, add opens time(1) default '9:30:00.5'",
         "modify name varchar(20) character set latin1",
         "add index (n, id), algorithm = inplace, lock = none",
         "add constraint positive check (n > 0)",
@@ -96,7 +99,7 @@ fn changes_that_keep_every_value_are_followed() {
 #[test]
 fn changes_that_may_alter_a_value_need_a_copy_and_the_table_is_followed_on() {
     let clauses = [
-        "modify id bigint auto_increment",
+        "modify n int auto_increment",
         "modify n smallint",
         "modify n smallint unsigned not null",
         "modify name varchar(5) character set latin1",
@@ -105,7 +108,8 @@ fn changes_that_may_alter_a_value_need_a_copy_and_the_table_is_followed_on() {
         "convert to character set utf8mb4",
         "add at timestamp",
         "add price decimal(5,2) default 1.005",
-        "add ratio double default 1e-3",
+        "add ratio double(5,2) default 0.1",
+        "add opens time default '9:30:00.5'",
         "add twice int as (id * 2)",
         "add label char(2) character set latin1 default '中'",
         "engine = MyISAM",
@@ -245,6 +249,56 @@ fn a_key_that_becomes_nullable_and_a_timestamp_that_may_not_be_need_a_copy() {
 }
 
 #[test]
+fn a_column_that_may_not_hold_every_value_keeps_them_only_where_the_server_would_have_refused() {
+    const STRICT: u64 = 1 << 21;
+    const KEEPS_ZEROS: u64 = 1 << 19;
+    for (was, now, sql_mode, expected) in [
+        ("int", "int not null", STRICT, "exact"),
+        ("int", "int not null", 0, "diverged"),
+        ("timestamp NULL", "timestamp not null", STRICT, "diverged"),
+        ("timestamp NOT NULL", "timestamp", 0, "exact"),
+        ("int", "int unsigned", STRICT, "exact"),
+        ("int", "int unsigned", 0, "diverged"),
+        ("bigint", "int", STRICT, "diverged"),
+        ("varchar(9)", "varchar(5)", STRICT, "diverged"),
+        ("int NOT NULL", "int auto_increment", STRICT, "diverged"),
+        ("int NOT NULL", "int auto_increment", KEEPS_ZEROS, "exact"),
+        ("int", "int auto_increment", STRICT | KEEPS_ZEROS, "diverged"),
+        ("decimal(5,2) unsigned", "decimal(9,2) unsigned", 0, "exact"),
+        ("decimal(5,2)", "decimal(9,2) zerofill", 0, "diverged"),
+        ("float(7,3)", "double", 0, "exact"),
+        ("double(7,3)", "double(7,3)", 0, "exact"),
+        ("double", "double(7,3)", STRICT, "diverged"),
+        ("double", "float", STRICT, "diverged"),
+    ] {
+        let statement =
+            Statement::parse(&format!("alter table t change c d {now}"), "shop", Dialect { sql_mode, ..MYSQL }, false);
+        let mut history = following(&format!("CREATE TABLE `t` (`c` {was}) ENGINE=InnoDB"));
+        assert_eq!(word_for(history.apply(&statement)), expected, "{was} to {now} under {sql_mode}");
+    }
+}
+
+#[test]
+fn a_shadow_is_swapped_in_only_if_nothing_disturbed_it_once_it_had_rows() {
+    let outcome = |meanwhile: &str| {
+        let mut history = following(DEFINITION);
+        run(
+            &mut history,
+            "create table _t_gho like t; alter table _t_gho drop kind; alter table _t_gho auto_increment = 9",
+        );
+        history.note_shadow_rows(&TableName::new("shop", "_t_gho", false));
+        let mut history: History = serde_json::from_value(serde_json::to_value(history).unwrap()).unwrap();
+        run(&mut history, &format!("{meanwhile}; rename table t to _t_del, _t_gho to t"))
+    };
+    assert_eq!(outcome("create table _t_del (id int); drop table _t_del; analyze table _t_gho"), "swapped");
+    for meanwhile in
+        ["truncate _t_gho", "alter table _t_gho modify n tinyint", "alter table t add m int", "repair table t"]
+    {
+        assert_eq!(outcome(meanwhile), "diverged", "{meanwhile}");
+    }
+}
+
+#[test]
 fn deep_and_huge_statements_take_one_pass_and_bounded_memory() {
     let (open, close) = ("(".repeat(200_000), ")".repeat(200_000));
     assert!(after(&format!("alter table t add constraint c check {open} n > 0 {close}")).is_some());
@@ -254,7 +308,7 @@ fn deep_and_huge_statements_take_one_pass_and_bounded_memory() {
     for list in ["add c int, ".repeat(20_000), "force, ".repeat(1_000_000)] {
         assert!(matches!(parse(&format!("alter table t {list} drop n")), Statement::Unreadable));
     }
-    assert!(matches!(parse(&format!("insert into t values {}", "(1),".repeat(1_000_000))), Statement::Changes));
+    assert!(matches!(parse(&format!("insert into t values {}", "(1),".repeat(1_000_000))), Statement::Changes(None)));
 }
 
 #[test]
@@ -266,7 +320,7 @@ fn a_doubtful_statement_still_names_all_that_it_may_have_touched() {
 #[test]
 fn a_statement_that_is_not_known_to_be_harmless_counts_as_a_change() {
     for sql in ["call p()", "select f()", "with c as (select 1) delete from t", "create table u select f()", "'"] {
-        assert!(matches!(parse(sql), Statement::Changes), "{sql}");
+        assert!(matches!(parse(sql), Statement::Changes(_)), "{sql}");
     }
     for sql in ["create view v as select * from t", "/* drop table t */", "insert into mysql.beat values (1)"] {
         assert!(matches!(parse(sql), Statement::Harmless), "{sql}");

@@ -1,4 +1,4 @@
-//! What the log says has happened since a snapshot, of the things that a snapshot does not hide.
+//! What the log says has happened since a place in it, of the things that a snapshot does not hide.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,8 @@ use crate::sql::Statement;
 
 pub struct Disturbances {
     read_to: Place,
-    schema_changes: Vec<Statement>,
+    /// Each with the place at which it ends.
+    schema_changes: Vec<(Place, Statement)>,
     written: HashSet<TableName>,
     /// Some change did not say which tables it wrote to.
     has_unknown_writes: bool,
@@ -28,7 +29,7 @@ impl Disturbances {
         if self.read_to < *end {
             self.read_on(server, end).await?;
         }
-        if self.schema_changes.iter().any(|statement| statement.touches(&table.name)) {
+        if self.schema_changes.iter().any(|(_, statement)| statement.touches(&table.name)) {
             return Err(Error::recopy("it was altered, emptied or replaced after the snapshot"));
         }
         if !table.is_transactional() && (self.has_unknown_writes || self.written.contains(&table.name)) {
@@ -38,6 +39,16 @@ impl Disturbances {
             )));
         }
         Ok(())
+    }
+
+    /// The schema changes after `from`, up to `end` or further. `from` is a transaction's start, and never goes back.
+    pub async fn after(&mut self, server: &Server, from: &Place, end: &Place) -> Result<&[(Place, Statement)]> {
+        self.read_to = from.max(&self.read_to).clone();
+        self.schema_changes.retain(|(place, _)| place > from);
+        if self.read_to < *end {
+            self.read_on(server, end).await?;
+        }
+        Ok(&self.schema_changes)
     }
 
     async fn read_on(&mut self, server: &Server, end: &Place) -> Result<()> {
@@ -59,9 +70,9 @@ impl Disturbances {
                     Item::Rows { .. } => {}
                     Item::Gap(_) => self.has_unknown_writes = true,
                     Item::Statement(query) => match query.read(server).await? {
-                        Statement::Changes => self.has_unknown_writes = true,
+                        Statement::Changes(_) => self.has_unknown_writes = true,
                         Statement::Harmless | Statement::Optimize(_) | Statement::CreateIfAbsent(_) => {}
-                        statement => self.schema_changes.push(statement),
+                        statement => self.schema_changes.push((dump.place().clone(), statement)),
                     },
                 }
             }

@@ -26,7 +26,7 @@ use tracing::Instrument;
 
 pub use self::blocker::blocker;
 use self::blocking::someone_waits;
-use self::disturbance::Disturbances;
+pub use self::disturbance::Disturbances;
 use self::ranges::Ranges;
 pub use self::read::read_present;
 use self::read::{Failure, Selection};

@@ -2,8 +2,9 @@
 
 use alluvia_model::ColumnId;
 
+use super::Dialect;
 use super::tokens::Parser;
-use crate::catalog::{Collation, ColumnDef, Fallback, Kind, Labels, Size};
+use crate::catalog::{Bounds, Collation, ColumnDef, Fallback, Kind, Labels, Size};
 use crate::decode::literal_value;
 
 /// Attributes that say nothing about a column's values.
@@ -33,11 +34,13 @@ pub struct ColumnSpec {
     kind: Option<Kind>,
     charset: Option<String>,
     collate: Option<String>,
-    is_nullable: Option<bool>,
+    pub is_nullable: Option<bool>,
     default: Option<Fallback>,
     generated_from: Option<Vec<String>>,
-    /// As when `AUTO_INCREMENT` numbers the zeros of an existing column, or `UNSIGNED` clips a negative decimal.
-    pub may_replace_values: bool,
+    is_auto_increment: bool,
+    bounds: Bounds,
+    /// Of the statement that it is in.
+    pub dialect: Dialect,
     pub is_key: bool,
     pub is_unique: bool,
 }
@@ -45,8 +48,8 @@ pub struct ColumnSpec {
 impl ColumnSpec {
     /// Reads up to the end, or to `FIRST` or `AFTER`.
     pub fn parse(parser: &mut Parser<'_>) -> Option<Self> {
-        let mut spec = Self { name: parser.name()?.to_owned(), ..Self::default() };
-        spec.kind = parse_type(parser);
+        let mut spec = Self { name: parser.name()?.to_owned(), dialect: parser.dialect, ..Self::default() };
+        spec.kind = parse_type(parser, &mut spec.bounds);
         if spec.kind == Some(Kind::Json) && parser.dialect.is_mariadb {
             (spec.kind, spec.collate) =
                 (Some(Kind::Text(Size::Large(u32::MAX.into()))), Some("utf8mb4_bin".to_owned()));
@@ -58,10 +61,8 @@ impl ColumnSpec {
         }
         // With `explicit_defaults_for_timestamp` off, a TIMESTAMP that does not say NULL is filled with the time.
         if matches!(spec.kind, Some(Kind::Timestamp(_))) && spec.is_nullable.is_none() {
-            (spec.may_replace_values, spec.default) = (true, spec.default.or(Some(Fallback::Unknown)));
+            spec.default.get_or_insert(Fallback::Unknown);
         }
-        // Such a session reads a CHAR with its padding, and converts that too.
-        spec.may_replace_values |= parser.dialect.pads_chars() && matches!(spec.kind, Some(Kind::Text(_)));
         // Outside strict mode, MySQL accepts an empty default for TEXT and BLOB, and ignores it.
         let is_large = matches!(spec.kind, Some(Kind::Text(Size::Large(_)) | Kind::Bytes(Size::Large(_))));
         if is_large && !parser.dialect.is_mariadb {
@@ -74,7 +75,7 @@ impl ColumnSpec {
         if parser.eat_any(&["UNSIGNED", "ZEROFILL"]) {
             match &mut self.kind {
                 Some(Kind::Integer { is_unsigned, .. }) => *is_unsigned = true,
-                _ => self.may_replace_values = true,
+                _ => self.bounds.is_unsigned = true,
             }
         } else if parser.eat_any(&["CHARACTER SET", "CHAR SET", "CHARSET"]) {
             self.charset = Some(parser.value()?.to_owned());
@@ -85,12 +86,19 @@ impl ColumnSpec {
         } else if parser.eat("NULL") {
             self.is_nullable = Some(true);
         } else if parser.eat("DEFAULT") {
+            parser.eat_any(match self.kind {
+                Some(Kind::Date) => &["DATE"],
+                Some(Kind::Time(_)) => &["TIME"],
+                Some(Kind::Datetime(_) | Kind::Timestamp(_)) => &["TIMESTAMP"],
+                _ => &[],
+            });
             self.default = Some(Fallback::parse(parser));
         } else if parser.eat("ON UPDATE") {
             parser.name()?;
             parser.group();
         } else if parser.eat("AUTO_INCREMENT") {
-            (self.may_replace_values, self.default) = (true, Some(Fallback::Unknown));
+            (self.is_auto_increment, self.default) = (true, Some(Fallback::Unknown));
+            self.is_nullable.get_or_insert(false);
         } else if parser.eat("AS") {
             self.generated_from = Some(parser.group()?.words());
         } else if parser.eat_any(&["UNIQUE KEY", "UNIQUE"]) {
@@ -133,56 +141,35 @@ impl ColumnSpec {
                 _ => Fallback::Unknown,
             },
         };
-        let (default, generated_from) = (default.checked(&kind, &collation), self.generated_from.clone());
-        Some(ColumnDef { id, name: self.name.clone(), kind, collation, is_nullable, default, generated_from })
+        let mut column = ColumnDef {
+            id,
+            name: self.name.clone(),
+            bounds: matches!(kind, Kind::Decimal { .. } | Kind::Float | Kind::Double).then_some(self.bounds),
+            kind,
+            collation,
+            is_nullable,
+            default: Fallback::Unknown,
+            generated_from: self.generated_from.clone(),
+            is_auto_increment: self.is_auto_increment,
+        };
+        column.set_default(default);
+        Some(column)
+    }
+
+    /// A `TIMESTAMP`'s default, if it is a time in the session's zone, and the column's number of fractional digits.
+    pub fn local_default(&self) -> Option<(&str, u8)> {
+        let (Some(Kind::Timestamp(digits)), Some(default @ Fallback::Text(text))) = (&self.kind, &self.default) else {
+            return None;
+        };
+        literal_value(&Kind::Datetime(*digits), default).map(|_| (text.as_str(), *digits))
+    }
+
+    pub fn set_default_instant(&mut self, utc: String) {
+        self.default = Some(Fallback::Instant(utc));
     }
 }
 
-impl Fallback {
-    /// Reads what follows `DEFAULT`.
-    pub(super) fn parse(parser: &mut Parser<'_>) -> Self {
-        if parser.eat("NULL") {
-            return Self::Null;
-        }
-        if let Some(mut text) = parser.text().map(str::to_owned) {
-            text.extend(std::iter::from_fn(|| parser.text()));
-            return if parser.dialect.literals.holds(&text) { Self::Text(text) } else { Self::Unknown };
-        }
-        let sign = if parser.symbol('-') { "-" } else { "" };
-        let Some(word) = parser.name() else {
-            parser.skip();
-            return Self::Unknown;
-        };
-        let fraction =
-            if parser.symbol('.') { format!(".{}", parser.name().unwrap_or_default()) } else { String::new() };
-        let word = (word.to_owned() + &fraction).to_lowercase();
-        match (word.as_str(), parser.text(), parser.group()) {
-            ("true", None, None) => Self::Number("1".into()),
-            ("false", None, None) => Self::Number("0".into()),
-            ("b", Some(bits), None) => u64::from_str_radix(bits, 2).map_or(Self::Unknown, Self::Bits),
-            (_, None, None) if word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') => {
-                Self::Number(format!("{sign}{word}"))
-            }
-            (_, None, None) if word.ends_with('e') && (parser.symbol('-') || parser.symbol('+')) => {
-                parser.skip();
-                Self::Unknown
-            }
-            _ => Self::Unknown,
-        }
-    }
-
-    /// Unknown, unless the server is sure to make of it what [`literal_value`] does.
-    pub fn checked(&self, kind: &Kind, collation: &Collation) -> Self {
-        let is_sure = match self {
-            Self::Null | Self::Unknown => true,
-            Self::Text(text) if kind.has_charset() && !collation.holds(text) => false,
-            _ => literal_value(kind, self).is_some(),
-        };
-        if is_sure { self.clone() } else { Self::Unknown }
-    }
-}
-
-fn parse_type(parser: &mut Parser<'_>) -> Option<Kind> {
+fn parse_type(parser: &mut Parser<'_>, bounds: &mut Bounds) -> Option<Kind> {
     let name = if parser.eat("DOUBLE PRECISION") {
         "double".to_owned()
     } else if parser.eat_any(&["CHARACTER VARYING", "CHAR VARYING"]) {
@@ -201,6 +188,9 @@ fn parse_type(parser: &mut Parser<'_>) -> Option<Kind> {
     }
     let numbers: Vec<u64> = arguments.into_iter().map(|mut part| part.name()?.parse().ok()).collect::<Option<_>>()?;
     let small = |at: usize, default: u8| numbers.get(at).map_or(Some(default), |number| u8::try_from(*number).ok());
+    if matches!((name.as_str(), numbers.as_slice()), ("float" | "double", [_, _])) {
+        bounds.digits = Some((small(0, 0)?, small(1, 0)?));
+    }
     let integer = |bytes| Kind::Integer { bytes, is_unsigned: false };
     let large = |bytes: u32| Size::Large((1 << (8 * bytes)) - 1);
     Some(match (name.as_str(), numbers.as_slice()) {

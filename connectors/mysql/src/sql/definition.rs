@@ -252,10 +252,13 @@ pub fn parse_references(name: &TableName, sql: &str, dialect: Dialect) -> Vec<al
     references.collect()
 }
 
-/// The catalog rounds a FLOAT's default, and writes `?` for what it cannot spell.
+/// The catalog rounds a FLOAT's default and a DOUBLE's long one, and writes `?` for what it cannot spell.
 fn without_guesses(mut column: ColumnDef) -> ColumnDef {
     match (&column.kind, &column.default) {
         (Kind::Float, Fallback::Text(text) | Fallback::Number(text)) if text != "0" => {
+            column.default = Fallback::Unknown
+        }
+        (Kind::Double, Fallback::Text(text) | Fallback::Number(text)) if text.len() > 15 => {
             column.default = Fallback::Unknown
         }
         (_, Fallback::Text(text)) if text.contains('?') => column.default = Fallback::Unknown,

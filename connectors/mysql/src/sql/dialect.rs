@@ -1,6 +1,6 @@
 //! The server and the session settings that decide what a statement's text means.
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Dialect {
     pub is_mariadb: bool,
     pub folds_names: bool,
@@ -12,10 +12,25 @@ impl Dialect {
     const ANSI_QUOTES: u64 = 1 << 2;
     const ORACLE: u64 = 1 << 9;
     const MAXDB: u64 = 1 << 12;
+    const NO_AUTO_VALUE_ON_ZERO: u64 = 1 << 19;
     const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
+    const STRICT_TRANS_TABLES: u64 = 1 << 21;
+    const STRICT_ALL_TABLES: u64 = 1 << 22;
     const PAD_CHAR_TO_FULL_LENGTH: u64 = 1 << 31;
     /// MariaDB's; MySQL uses the bit for another mode.
     const EMPTY_STRING_IS_NULL: u64 = 1 << 32;
+
+    /// As it reads text under a `sql_mode` that is given by its names.
+    #[must_use]
+    pub fn under(self, sql_mode: &str) -> Self {
+        let modes = [
+            ("ANSI_QUOTES", Self::ANSI_QUOTES),
+            ("NO_BACKSLASH_ESCAPES", Self::NO_BACKSLASH_ESCAPES),
+            ("ORACLE", Self::ORACLE),
+        ];
+        let named = modes.into_iter().filter(|(name, _)| sql_mode.split(',').any(|it| it == *name));
+        Self { sql_mode: named.map(|(_, bit)| bit).sum(), ..self }
+    }
 
     pub(super) fn has_ansi_quotes(self) -> bool {
         self.sql_mode & Self::ANSI_QUOTES != 0
@@ -25,7 +40,17 @@ impl Dialect {
         self.sql_mode & Self::NO_BACKSLASH_ESCAPES == 0
     }
 
-    pub(super) fn pads_chars(self) -> bool {
+    /// Whether a statement fails rather than give a row of such a table another value than it was meant to have.
+    pub fn is_strict(self, is_transactional: bool) -> bool {
+        self.sql_mode & (Self::STRICT_ALL_TABLES | if is_transactional { Self::STRICT_TRANS_TABLES } else { 0 }) != 0
+    }
+
+    /// Whether a 0 stays 0 in a column that becomes `AUTO_INCREMENT`.
+    pub fn keeps_zeros(self) -> bool {
+        self.sql_mode & Self::NO_AUTO_VALUE_ON_ZERO != 0
+    }
+
+    pub fn pads_chars(self) -> bool {
         self.sql_mode & Self::PAD_CHAR_TO_FULL_LENGTH != 0
     }
 

@@ -9,10 +9,12 @@
 
 mod clause;
 mod column;
+mod default;
 mod definition;
 mod dialect;
 mod statement;
 mod tokens;
+mod uses;
 
 pub use clause::{Clause, Placement};
 pub use column::ColumnSpec;
@@ -20,3 +22,4 @@ pub use definition::{parse_references, parse_table};
 pub use dialect::{Dialect, Repertoire};
 pub use statement::{Origin, Statement};
 pub use tokens::words;
+pub use uses::{Use, Uses, parse_program};

@@ -4,17 +4,32 @@ use super::Dialect;
 use super::clause::{Clause, NOT_UNDERSTOOD, parse_clauses};
 use super::definition::{Index, parse_new_table};
 use super::tokens::{MOST_TOKENS, Parser, tokenize};
+use super::uses::{Uses, skip_to_program, uses};
 use crate::catalog::{Table, TableName};
 
-const HARMLESS: [&str; 9] =
-    ["GRANT", "REVOKE", "FLUSH", "ANALYZE", "SET PASSWORD", "SET DEFAULT ROLE", "RENAME USER", "INSTALL", "UNINSTALL"];
+/// The statements of which [`uses`] knows every form.
+const OF_ROWS: [&str; 9] = ["INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD", "SELECT", "DO", "WITH", "CREATE"];
+const HARMLESS: [&str; 10] = [
+    "GRANT",
+    "REVOKE",
+    "FLUSH",
+    "ANALYZE TABLE",
+    "ANALYZE TABLES",
+    "SET PASSWORD",
+    "SET DEFAULT ROLE",
+    "RENAME USER",
+    "INSTALL",
+    "UNINSTALL",
+];
 
 #[derive(Debug)]
 pub enum Statement {
     Harmless,
-    /// It may have changed the rows of any table, through a trigger, a view or a function.
-    Changes,
-    /// It may have changed the definition of any table too.
+    /// Views, triggers or routines of these databases are gone, or are others.
+    Redefine(Vec<String>),
+    /// It changed rows, which the log does not have. With no list of what it uses, they may be any table's.
+    Changes(Option<Uses>),
+    /// It may have changed the rows and the definition of any table.
     Unreadable,
     Truncate(TableName),
     /// These tables keep their rows, in new files.
@@ -55,7 +70,10 @@ impl Statement {
             }
         }
         match statement(parser) {
-            Some(Self::Changes) => Self::Changes,
+            Some(Self::Changes(_)) => {
+                let is_whole = parser.sees(&OF_ROWS) && tokens.len() < MOST_TOKENS && !is_doubtful;
+                Self::Changes(is_whole.then(|| uses(parser, sql)).flatten())
+            }
             Some(_) if tokens.len() == MOST_TOKENS => Self::Unreadable,
             Some(statement) if is_doubtful => statement.doubted(),
             statement => statement.unwrap_or(Self::Unreadable),
@@ -80,7 +98,7 @@ impl Statement {
     }
 
     pub fn is_schema_change(&self) -> bool {
-        !matches!(self, Self::Harmless | Self::Changes)
+        !matches!(self, Self::Harmless | Self::Redefine(_) | Self::Changes(_))
     }
 
     /// Whether it may have changed this table's definition, or its rows.
@@ -92,11 +110,25 @@ impl Statement {
         }
     }
 
+    /// Whether a table, view or routine of this name may have led to other tables before it than it does afterwards.
+    pub fn may_redirect(&self, name: &TableName) -> bool {
+        let redirects =
+            |it: &Clause| matches!(it, Clause::Engine(_) | Clause::Inexact(_)) || it.other_table().is_some();
+        match self {
+            Self::Redefine(databases) => databases.contains(&name.database),
+            Self::Changes(_) | Self::Truncate(_) | Self::Optimize(_) | Self::Rewrite(_) | Self::CreateIfAbsent(_) => {
+                false
+            }
+            Self::Alter { clauses, .. } if !clauses.iter().any(redirects) => false,
+            _ => self.concerns(name),
+        }
+    }
+
     /// As [`Self::touches`], or whether it may have changed how the table is stored.
     pub fn concerns(&self, name: &TableName) -> bool {
         match self {
-            Self::Harmless => false,
-            Self::Changes | Self::Unreadable => true,
+            Self::Harmless | Self::Redefine(_) => false,
+            Self::Changes(_) | Self::Unreadable => true,
             Self::Truncate(table) | Self::Create(table, _) | Self::CreateIfAbsent(table) => table == name,
             Self::Optimize(tables) | Self::Rewrite(tables) | Self::Replace(tables) => tables.contains(name),
             Self::Rename(pairs) => pairs.iter().any(|(from, to)| from == name || to == name),
@@ -121,7 +153,7 @@ fn statement(mut parser: Parser<'_>) -> Option<Statement> {
     } else if parser.eat("ALTER") {
         parser.eat("ONLINE");
         let drops_duplicates = parser.eat("IGNORE");
-        if parser.eat("TABLE") { alter_table(parser, drops_duplicates) } else { Some(Statement::Harmless) }
+        if parser.eat("TABLE") { alter_table(parser, drops_duplicates) } else { Some(redefine(parser)) }
     } else if parser.eat_any(&["RENAME TABLE", "RENAME TABLES"]) {
         // A pair whose table is absent renames nothing, and the log does not say which those are.
         let is_optional = parser.eat("IF EXISTS");
@@ -145,8 +177,17 @@ fn statement(mut parser: Parser<'_>) -> Option<Statement> {
         // Managed services write heartbeats there in statement format, and those tables take no triggers.
         Some(Statement::Harmless)
     } else {
-        Some(Statement::Changes)
+        Some(Statement::Changes(None))
     }
+}
+
+/// For a statement that drops, alters or replaces something other than a table.
+fn redefine(mut parser: Parser<'_>) -> Statement {
+    if skip_to_program(&mut parser).is_none() {
+        return Statement::Harmless;
+    }
+    let names = parser.list().into_iter().filter_map(|mut part| part.table_name());
+    Statement::Redefine(names.map(|name| name.database).collect())
 }
 
 fn table_names(parser: Parser<'_>) -> Option<Vec<TableName>> {
@@ -171,7 +212,7 @@ fn create(mut parser: Parser<'_>) -> Option<Statement> {
         let name = parser.table_name()?;
         return match (is_temporary, is_optional) {
             // In row format, the server logs the definition without its SELECT.
-            _ if parser.has("SELECT") => (!replaces).then_some(Statement::Changes),
+            _ if parser.has("SELECT") => (!replaces).then_some(Statement::Changes(None)),
             (true, _) => Some(Statement::Harmless),
             (_, true) => Some(Statement::CreateIfAbsent(name)),
             _ => Some(match origin(&name, parser) {
@@ -185,7 +226,7 @@ fn create(mut parser: Parser<'_>) -> Option<Statement> {
     }
     let is_unique = parser.eat("UNIQUE");
     if !parser.eat_any(&["INDEX", "FULLTEXT INDEX", "SPATIAL INDEX", "VECTOR INDEX"]) {
-        return Some(Statement::Harmless);
+        return Some(if replaces { redefine(parser) } else { Statement::Harmless });
     }
     let (is_optional, name) = (parser.eat("IF NOT EXISTS"), parser.name()?);
     let mut index = Index::parse(name, is_unique, parser)?;
@@ -217,7 +258,7 @@ fn drop_object(mut parser: Parser<'_>) -> Option<Statement> {
             let clauses = vec![Clause::DropIndex(parser.name()?.to_owned())];
             Some(Statement::Alter { table: parser.eat("ON").then(|| parser.table_name())??, clauses })
         }
-        None => Some(Statement::Harmless),
+        None => Some(redefine(parser)),
     }
 }
 

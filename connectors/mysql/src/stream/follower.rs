@@ -3,20 +3,24 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use alluvia_model::{Cascade, Cause, ColumnId, Error, Event, EventSender, LogPoint, Micros, Result, TableRef};
+use alluvia_model::{
+    Cascade, Cause, ColumnId, Error, Event, EventSender, LogPoint, Micros, Result, Shadow, ShadowStep, TableRef,
+};
 use arrow::array::ArrayRef;
 use mysql_async::binlog::events::Event as BinlogEvent;
 use tokio::sync::watch;
 
 use super::Progress;
 use super::admission::Admitted;
+use super::reach::Reach;
 use super::routes::Routes;
+use super::shadow::ShadowRoute;
 use crate::binlog::TableMap;
 use crate::catalog::{self, Effect, Effects, Fallback, Found, History, Listed, Observation, Table, TableName};
 use crate::decode::{ColumnDefault, rows_builder};
 use crate::position::Place;
 use crate::server::Server;
-use crate::sql::Statement;
+use crate::sql::{Statement, Uses};
 
 /// The point and the time of the transaction that a change belongs to.
 #[derive(Clone, Copy)]
@@ -32,6 +36,8 @@ pub struct Follower {
     pub history: History,
     pub progress: watch::Sender<Progress>,
     routes: Routes,
+    shadows: Vec<ShadowRoute>,
+    reach: Reach,
     awaiting_rows: HashSet<TableName>,
     events: EventSender,
 }
@@ -43,8 +49,8 @@ impl Follower {
         progress: watch::Sender<Progress>,
         events: EventSender,
     ) -> Result<Self> {
-        let (routes, awaiting_rows) = Default::default();
-        let mut follower = Self { server, history, progress, routes, awaiting_rows, events };
+        let (routes, shadows, reach, awaiting_rows) = Default::default();
+        let mut follower = Self { server, history, progress, routes, shadows, reach, awaiting_rows, events };
         follower.reroute().await.map(|()| follower)
     }
 
@@ -54,7 +60,7 @@ impl Follower {
     }
 
     pub fn watches(&self, name: &TableName) -> bool {
-        self.routes.has(name)
+        self.routes.has(name) || self.shadows.iter().any(|shadow| shadow.table.name == *name)
     }
 
     /// Says whether the log leaves out what foreign keys do.
@@ -63,7 +69,11 @@ impl Follower {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        for event in self.routes.drain()? {
+        let mut events = self.routes.drain()?;
+        for shadow in &mut self.shadows {
+            events.extend(shadow.drain()?);
+        }
+        for event in events {
             self.events.send(event).await?;
         }
         Ok(())
@@ -72,6 +82,7 @@ impl Follower {
     async fn reroute(&mut self) -> Result<()> {
         self.progress.send_modify(|progress| progress.history.clone_from(&self.history));
         self.awaiting_rows = self.history.awaiting_rows();
+        self.shadows = ShadowRoute::all_of(&self.server, &self.history).await?;
         let links = self.routes.rebuild(&self.server, &self.history).await?;
         match links {
             Some(links) => self.events.send(Event::Cascade(Cascade::Links(links))).await,
@@ -82,6 +93,12 @@ impl Follower {
     pub async fn send_after_changes(&mut self, event: Event) -> Result<()> {
         self.flush().await?;
         self.events.send(event).await
+    }
+
+    /// Tells the engine what the release that it last heard from did not know of the tables.
+    pub async fn describe_again(&mut self) -> Result<()> {
+        let effects = self.history.undiverged(Effect::Evolved(Vec::new()));
+        self.take_effects(effects, None).await
     }
 
     /// `from` is the point of [`Admitted::from`].
@@ -150,14 +167,31 @@ impl Follower {
         if self.awaiting_rows.remove(&map.name) {
             self.history.note_rows(&map.name);
         }
+        let tick = self.routes.tick;
         let lost = self.routes.push(map, event, is_undone, commit_info);
-        if lost.is_empty() {
-            return if self.routes.bytes >= self.budget() { self.flush().await } else { Ok(()) };
+        let has_lost_shadow = self.push_to_shadow(map, event, is_undone, self.routes.tick > tick);
+        if lost.is_empty() && !has_lost_shadow {
+            let bytes = self.routes.bytes + self.shadows.iter().map(ShadowRoute::bytes).sum::<usize>();
+            return if bytes >= self.budget() { self.flush().await } else { Ok(()) };
         }
         self.flush().await?;
         let effects = lost.into_iter().map(|(name, reason)| self.history.spread(&name, Effect::Lost(reason))).collect();
         self.take_effects(effects, None).await?;
         self.reroute().await
+    }
+
+    /// Says whether a shadow was given up. The log does not show what a cascade does to one.
+    fn push_to_shadow(&mut self, map: &TableMap, event: &BinlogEvent, is_undone: bool, has_cascaded: bool) -> bool {
+        let is_written = |it: &ShadowRoute| it.table.name == map.name && !(is_undone && it.table.is_transactional());
+        let mut is_unlogged = has_cascaded;
+        if let Some(at) = self.shadows.iter().position(is_written) {
+            self.history.note_shadow_rows(&map.name);
+            if !self.shadows[at].push(map, event) {
+                self.shadows.remove(at);
+                is_unlogged = true;
+            }
+        }
+        is_unlogged && self.history.give_up_shadows(|name| *name == map.name)
     }
 
     /// The statement ended in the second `ended`.
@@ -168,26 +202,39 @@ impl Follower {
         commit_info: CommitInfo,
         ended: u64,
     ) -> Result<()> {
-        let blanket = match statement {
-            Statement::Harmless => return Ok(()),
-            Statement::Changes => {
-                Some(Effect::Diverged(format!("the transaction at {place} logged a statement in place of its rows")))
+        if let Statement::Changes(uses) = statement {
+            return self.on_unlogged_rows(uses.as_ref(), place).await;
+        }
+        self.reach.forget();
+        match statement {
+            Statement::Harmless | Statement::Redefine(_) => return Ok(()),
+            Statement::Unreadable => {
+                let effect = Effect::Ended(format!("the schema change at {place} cannot be read"));
+                return self.affect_all(|_| true, effect).await;
             }
-            Statement::Unreadable => Some(Effect::Ended(format!("the schema change at {place} cannot be read"))),
-            _ => None,
-        };
-        if let Some(effect) = blanket {
-            return self.affect_all(|_| true, effect).await;
+            _ => {}
         }
         let is_watched = self.history.watched().into_iter().any(|name| statement.concerns(name));
         let effects = self.history.apply(statement);
         self.history.note_statement(statement, commit_info.point, ended);
-        if !is_watched && effects.0.is_empty() {
+        let has_shadows = !self.shadows.is_empty() || self.history.shadows().next().is_some();
+        if !is_watched && !has_shadows && effects.0.is_empty() {
             return Ok(());
         }
         self.flush().await?;
         self.take_effects(effects, Some(commit_info)).await?;
         self.reroute().await
+    }
+
+    async fn on_unlogged_rows(&mut self, uses: Option<&Uses>, place: &Place) -> Result<()> {
+        let cause = format!("the transaction at {place} logged a statement in place of its rows");
+        let written = match self.reach.written(&self.server, uses, place).await? {
+            Ok(written) => written,
+            Err(doubt) => return self.affect_all(|_| true, Effect::Diverged(format!("{cause}, and {doubt}"))).await,
+        };
+        let has_lost_shadow = self.history.give_up_shadows(|name| written.contains(name));
+        let effects = self.history.diverge_from(&written, cause);
+        self.take_news(effects, has_lost_shadow).await
     }
 
     pub async fn on_observations(&mut self, observations: &[Observation], from: LogPoint) -> Result<()> {
@@ -199,8 +246,13 @@ impl Follower {
     }
 
     pub async fn affect_all(&mut self, is_affected: impl Fn(&Table) -> bool, effect: Effect) -> Result<()> {
+        let has_lost_shadow = self.history.give_up_shadows(|_| true);
         let effects = self.history.affect_all(is_affected, effect);
-        if effects.0.is_empty() {
+        self.take_news(effects, has_lost_shadow).await
+    }
+
+    async fn take_news(&mut self, effects: Effects, has_lost_shadow: bool) -> Result<()> {
+        if effects.0.is_empty() && !has_lost_shadow {
             return Ok(());
         }
         self.flush().await?;
@@ -229,6 +281,15 @@ impl Follower {
                     let now = self.definition_of(table)?;
                     Event::Schema { table, source: describe(now), defaults: defaults(&self.server, now, &added).await? }
                 }
+                (Effect::Swapped(added, what), _) => {
+                    let now = self.definition_of(table)?;
+                    let (defaults, cause) = (defaults(&self.server, now, &added).await?, Cause::plain(what));
+                    Event::Shadow(Box::new(Shadow {
+                        table,
+                        source: describe(now),
+                        step: ShadowStep::Swapped { defaults, cause },
+                    }))
+                }
                 (Effect::Diverged(what), _) if self.server.logs(&self.definition_of(table)?.name.database) => {
                     Event::Diverged { table, source: describe(self.definition_of(table)?), cause: Cause::plain(what) }
                 }
@@ -246,7 +307,9 @@ impl Follower {
 
 async fn defaults(server: &Server, table: &Table, added: &[ColumnId]) -> Result<Vec<(ColumnId, ArrayRef)>> {
     let mut defaults = Vec::new();
-    for column in table.columns.iter().filter(|column| added.contains(&column.id) && column.default != Fallback::Null) {
+    // A shadow's new column may have an unknown one. Its rows then differ from the stored ones, unless it is NULL.
+    let is_given = |default: &Fallback| !matches!(default, Fallback::Null | Fallback::Unknown);
+    for column in table.columns.iter().filter(|column| added.contains(&column.id) && is_given(&column.default)) {
         let mut row = rows_builder(server, std::slice::from_ref(column)).await?;
         row.push(0, ColumnDefault)?;
         defaults.push((column.id, row.finish()?.batch.column(0).clone()));

@@ -9,7 +9,9 @@ mod admission;
 mod batch;
 mod follower;
 mod monitor;
+mod reach;
 mod routes;
+mod shadow;
 mod triggers;
 
 use std::collections::HashMap;
@@ -69,6 +71,9 @@ pub async fn run(
         server,
         detail,
     };
+    if stream.detail.is_outdated {
+        stream.follower.describe_again().await?;
+    }
     loop {
         tokio::select! {
             biased;

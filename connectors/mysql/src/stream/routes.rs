@@ -18,7 +18,7 @@ pub struct Routes {
     by_name: HashMap<TableName, Route>,
     links: Vec<Arc<Link>>,
     /// How many rows have set off a foreign key so far.
-    tick: u64,
+    pub tick: u64,
     /// The memory that has been gathered since the last drain.
     pub bytes: usize,
     pub is_emulating: bool,
@@ -26,8 +26,7 @@ pub struct Routes {
 
 struct Route {
     table: Table,
-    /// Rows in the log may have more columns at their end.
-    may_have_more: bool,
+    logs_index_columns: bool,
     /// The last map that was found to agree with `table`.
     checked: Option<Arc<TableMap>>,
     generations: Vec<TableRef>,
@@ -47,8 +46,8 @@ impl Routes {
             for (child, link) in by_parent.get(&table.name).into_iter().flatten() {
                 triggers.extend(Trigger::of(server, table, child, link).await?);
             }
-            let may_have_more = table.has_hidden_columns && server.logs_index_columns();
-            let route = Route { table: table.clone(), may_have_more, checked: None, generations, batch, triggers };
+            let logs_index_columns = server.logs_index_columns();
+            let route = Route { table: table.clone(), logs_index_columns, checked: None, generations, batch, triggers };
             self.by_name.insert(table.name.clone(), route);
         }
         let links: Vec<_> = by_parent.into_values().flatten().map(|(_, link)| link).collect();
@@ -130,9 +129,7 @@ impl Route {
         if self.checked.as_ref().is_some_and(|checked| Arc::ptr_eq(checked, map)) {
             return true;
         }
-        let (ours, theirs) = (&self.table.columns, &map.columns);
-        let agrees = (ours.len() == theirs.len() || (ours.len() < theirs.len() && self.may_have_more))
-            && ours.iter().zip(theirs).all(|(column, wire)| column.kind.is_written_as(*wire));
+        let agrees = self.table.is_written_as(&map.columns, self.logs_index_columns);
         self.checked = agrees.then(|| map.clone());
         agrees
     }

@@ -11,6 +11,7 @@ mod merge;
 mod numbers;
 mod restore;
 mod schema;
+mod shadow;
 mod state;
 mod swap;
 mod transitions;

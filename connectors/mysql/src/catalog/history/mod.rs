@@ -6,6 +6,7 @@
 
 mod links;
 mod observations;
+mod shadows;
 mod statements;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +15,7 @@ use alluvia_model::{ColumnId, TableRef};
 use serde::{Deserialize, Serialize};
 
 pub use self::observations::Observation;
+use self::shadows::Shadowing;
 use super::{StorageState, Table, TableName, reach};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +26,8 @@ pub struct History {
     /// The followed generations that need a copy, each with the name that its table had until then.
     #[serde(default)]
     diverged: Vec<(TableRef, TableName)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shadows: Vec<Shadowing>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +45,8 @@ pub enum Effect {
     Truncated,
     /// Its columns changed with no need of a copy. These are the ids of those that it gained.
     Evolved(Vec<ColumnId>),
+    /// Its shadow has taken its name, with these new columns. It needs a copy unless the rows are the same.
+    Swapped(Vec<ColumnId>, String),
     /// It needs a copy, and is followed on.
     Diverged(String),
     /// It cannot be followed any further.
@@ -150,12 +156,26 @@ impl History {
         self.affect(due.map(|(table, _)| *table).collect(), effect)
     }
 
+    /// The effect for each generation that needs no copy.
+    pub fn undiverged(&self, effect: Effect) -> Effects {
+        let tables = self.followed.iter().map(|(table, _)| *table).filter(|table| self.former_name(*table).is_none());
+        Effects(tables.map(|table| (table, effect.clone())).collect())
+    }
+
+    /// Has the tables diverge that changes to these can reach, which the log does not show.
+    pub fn diverge_from(&mut self, written: &BTreeSet<TableName>, cause: String) -> Effects {
+        let is_reached = |name: &&TableName| self.with_ancestors([*name]).iter().any(|it| written.contains(it));
+        let reached: BTreeSet<_> = self.followed.iter().map(|(_, name)| name).filter(is_reached).cloned().collect();
+        self.affect_all(|table| reached.contains(&table.name), Effect::Diverged(cause))
+    }
+
     fn affect(&mut self, tables: Vec<TableRef>, effect: Effect) -> Effects {
         let mut effects = Effects::default();
         for table in tables {
             let Some(name) = self.name_of(table).cloned() else { continue };
             let effect = match (&effect, self.former_name(table).is_some()) {
                 (Effect::Evolved(_), true) => Effect::Diverged(format!("{name} was altered while it awaited a copy")),
+                (Effect::Swapped(_, cause), true) => Effect::Diverged(cause.clone()),
                 _ => effect.clone(),
             };
             match effect {

@@ -58,7 +58,12 @@ impl History {
         let effect = match found {
             None => Effect::Ended(cause("dropped or replaced")),
             Some((table, _)) if !known.table.reads_like(table) => Effect::Lost(cause("given other columns")),
-            Some(_) if !is_changed => return Effects::default(),
+            Some((table, _)) if !is_changed => {
+                let was = known.table.schema();
+                known.table.complete_from(table);
+                let generations = if known.table.schema() == was { Vec::new() } else { self.generations(name) };
+                return self.affect(generations, Effect::Evolved(Vec::new()));
+            }
             Some((table, _)) if !known.table.has_constraints_of(table) => Effect::Ended(cause("given other keys")),
             Some(_) => Effect::Diverged(cause("replaced or changed")),
         };
@@ -73,6 +78,11 @@ impl History {
         let watched = self.watched();
         let known = self.tables.iter().filter(|known| known.is_exact && watched.contains(&known.table.name));
         known.map(|known| (known.table.name.clone(), known.storage.clone())).collect()
+    }
+
+    /// Has every definition compared with the catalog's once more.
+    pub fn look_again(&mut self) {
+        self.tables.iter_mut().for_each(|known| known.storage.look_again());
     }
 
     /// Forgets what is known of storage, because another server has other files.

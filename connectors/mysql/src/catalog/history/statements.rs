@@ -2,25 +2,29 @@
 
 use alluvia_model::{LogPoint, TableRef};
 
-use super::{Effect, Effects, History, Known};
+use super::{Effect, Effects, History};
 use crate::catalog::alter::{Doubt, alter};
-use crate::catalog::{ENGINES, StorageState, Table, TableName, new_incarnation};
-use crate::sql::{Clause, Origin, Statement};
+use crate::catalog::{Table, TableName};
+use crate::sql::{Clause, Statement};
 
 impl History {
     /// Passes over a statement that may concern any table, which the caller must answer for.
     pub fn apply(&mut self, statement: &Statement) -> Effects {
+        let swapped = self.review_shadows(statement);
         match statement {
-            Statement::Harmless | Statement::Changes | Statement::Unreadable | Statement::Optimize(_) => {
-                Effects::default()
-            }
+            Statement::Harmless | Statement::Redefine(_) | Statement::Optimize(_) => Effects::default(),
+            Statement::Changes(_) | Statement::Unreadable => Effects::default(),
             Statement::Truncate(name) => self.affect(self.generations(name), Effect::Truncated),
             Statement::Rewrite(names) => names.iter().map(|name| self.rewrite(name)).collect(),
-            Statement::Create(name, origin) => self.create(name, origin),
+            Statement::Create(name, origin) => {
+                let effects = self.replace(name);
+                self.note_created(name, origin);
+                effects
+            }
             Statement::CreateIfAbsent(name) if self.exact(name).is_some() => Effects::default(),
             Statement::CreateIfAbsent(name) => self.replace(name),
             Statement::Replace(names) => names.iter().map(|name| self.replace(name)).collect(),
-            Statement::Rename(pairs) => self.rename(pairs),
+            Statement::Rename(pairs) => self.rename(pairs, &swapped),
             Statement::DropDatabase(database) => {
                 let names = self.tables.iter().map(|known| &known.table.name).filter(|name| name.database == *database);
                 names.cloned().collect::<Vec<_>>().iter().map(|name| self.replace(name)).collect()
@@ -28,7 +32,7 @@ impl History {
             Statement::Alter { table, clauses } => {
                 let own = self.alter(table, clauses);
                 let others = clauses.iter().map(|clause| match clause {
-                    Clause::RenameTo(name) if name != table => self.rename(&[(table.clone(), name.clone())]),
+                    Clause::RenameTo(name) if name != table => self.rename(&[(table.clone(), name.clone())], &[]),
                     Clause::Exchange(name) => self.rewrite(name),
                     Clause::Replace(name) => self.replace(name),
                     _ => Effects::default(),
@@ -56,30 +60,9 @@ impl History {
         effects
     }
 
-    /// Keeps the definition of what may be a followed table's shadow, which an online schema change swaps in later.
-    /// gh-ost makes it with `LIKE`, and pt-online-schema-change spells it out under a name such as `_orders_new`.
-    fn create(&mut self, name: &TableName, origin: &Origin) -> Effects {
-        let effects = self.replace(name);
-        let is_shadowed = |(_, own): &(TableRef, TableName)| match origin {
-            Origin::Like(model) => own == model,
-            Origin::Stated(_) => {
-                own.database == name.database && name.table.starts_with('_') && name.table.contains(&own.table)
-            }
-        };
-        let table = match origin {
-            _ if !self.followed.iter().any(is_shadowed) => None,
-            Origin::Like(model) => self.exact(model).map(|model| Table { foreign_keys: Vec::new(), ..model.clone() }),
-            Origin::Stated(table) => ENGINES.contains(&table.engine.as_str()).then(|| Table::clone(table)),
-        };
-        if let Some(table) = table {
-            let table = Table { name: name.clone(), incarnation: new_incarnation(), ..table };
-            self.insert(Known { table, is_exact: true, storage: StorageState::default() });
-        }
-        effects
-    }
-
-    /// A generation stays with its name if another table takes that, and otherwise goes with its table.
-    fn rename(&mut self, pairs: &[(TableName, TableName)]) -> Effects {
+    /// A generation stays with its name if another table takes that, and otherwise goes with its table. The
+    /// `swapped` names are taken by their shadows.
+    fn rename(&mut self, pairs: &[(TableName, TableName)], swapped: &[TableName]) -> Effects {
         let last_use = |name: &TableName| pairs.iter().rfind(|(from, to)| from == name || to == name);
         let is_taken = |name: &TableName| last_use(name).is_some_and(|(_, to)| to == name);
         let mut moves = Vec::new();
@@ -103,7 +86,13 @@ impl History {
         let follow = |(table, was, next, cause): (TableRef, Table, TableName, String)| {
             let is_readable = self.exact(&next).is_some_and(|now| now.continues_key_of(&was))
                 && self.with_ancestors([&next]).into_iter().all(|name| self.exact(name).is_some());
-            let effect = if is_readable { Effect::Diverged(cause) } else { Effect::Ended(cause) };
+            let effect = match self.exact(&next).filter(|_| is_readable) {
+                Some(now) if was.name == next && swapped.contains(&next) => {
+                    Effect::Swapped(now.added_since(&was), cause)
+                }
+                Some(_) => Effect::Diverged(cause),
+                None => Effect::Ended(cause),
+            };
             let effects = self.affect(vec![table], effect);
             if let Some((_, name)) = self.followed.iter_mut().find(|(followed, _)| *followed == table) {
                 *name = next;
@@ -144,10 +133,7 @@ impl History {
             }
             Some(Doubt::Rows(reason) | Doubt::Definition(reason)) => self.spread(name, Effect::Ended(cause(reason))),
             None if was.schema() == now.schema() => Effects::default(),
-            None => {
-                let added = now.columns.iter().map(|column| column.id).filter(|id| id.0 > was.last_column_id);
-                self.affect(self.generations(name), Effect::Evolved(added.collect()))
-            }
+            None => self.affect(self.generations(name), Effect::Evolved(now.added_since(&was))),
         }
     }
 }
