@@ -11,6 +11,7 @@ import baselines
 import daemon
 import loads
 import mysql
+import mysql_migrations
 import object_storage
 import queries
 import storage
@@ -279,6 +280,9 @@ class Bench:
             self.race(report, pipeline.drain, lambda: source.check(pipeline), theirs)
             shutil.rmtree(pipeline.scratch)
         return report
+
+    def mysql_migrations(self) -> Figures:
+        return mysql_migrations.measure_all(self)
 
     @contextmanager
     def topic(self) -> Iterator[tuple[Pipeline, Orders]]:

@@ -67,7 +67,7 @@ impl<'a> DerivedTables<'a> {
             observed,
             records,
             attached,
-            planner: Planner::new(config),
+            planner: Planner::new(config, runtime),
             materializer,
             stores,
             gathers: Gathers::default(),

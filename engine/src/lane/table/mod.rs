@@ -12,6 +12,7 @@ mod numbers;
 mod partitions;
 mod restore;
 mod schema;
+mod shadow;
 mod state;
 mod swap;
 mod transitions;
