@@ -25,6 +25,7 @@ WORKLOADS = {
     "mysql": "the backlog in MySQL's binlog",
     "kafka": "the backlog as Debezium's JSON with no schemas, against only parsing it",
     "kafka_load": "the first copy of that topic, with the orders and their changes",
+    "repair": "the bytes that `verify --repair` writes for 10 wrong rows of ten million",
     "large_copy": "peak memory, at 128MiB and 1GiB, of the first copy of 30 values of 20 MiB",
     "large_update": "the same, of an update of an integer beside each of those values",
     "huge_copy": "the same, of the first copy of three values of 100 MiB",

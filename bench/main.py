@@ -10,11 +10,14 @@ from typing import NoReturn
 
 import arguments
 import memory
+import repair
 import summary
 from measure import WRAPPER, Failure
 from workloads import Bench
 
 PATIENCE_SECONDS = 1800
+# The workloads that are not methods of `Bench`.
+ELSEWHERE = memory.WORKLOADS | {"repair": repair.repair}
 
 
 def give_up(*_: object) -> NoReturn:
@@ -30,7 +33,7 @@ def attempt(bench: Bench, name: str, results: summary.Results) -> None:
             bench.kept.close()
         elif arguments.CONTINUES[name] not in results:
             raise Failure(f"it goes on from {arguments.CONTINUES[name]}, which failed")
-        results[name] = memory.WORKLOADS[name](bench) if name in memory.WORKLOADS else getattr(bench, name)()
+        results[name] = ELSEWHERE[name](bench) if name in ELSEWHERE else getattr(bench, name)()
         print(results[name].markdown())
     except Failure as failure:
         print(f"Failed: {failure}")

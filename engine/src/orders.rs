@@ -8,7 +8,7 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use crate::command::{Command, Order, Outcome};
-use crate::lane::{Found, Instruction, Reloads, Reply};
+use crate::lane::{Found, Instruction, Reloads, Repaired, Repairs, Reply};
 use crate::session::{Location, Rebuilds, Request, Requests};
 
 #[derive(Clone)]
@@ -116,7 +116,9 @@ impl Orders {
                 Ok(verified) => {
                     verified.reports.into_iter().for_each(|report| outcome.add(report));
                     outcome.unchecked.extend(verified.unchecked);
-                    differing.extend((!verified.differing.is_empty()).then_some((source, verified.differing)));
+                    if !(verified.differing.is_empty() && verified.repairs.is_empty()) {
+                        differing.push((source, verified.differing, verified.repairs));
+                    }
                 }
                 Err(error) if is_alone => return Err(error),
                 Err(error) => _ = outcome.unread_sources.insert(source, error.cause),
@@ -127,8 +129,34 @@ impl Orders {
         outcome.reports.extend(reports);
         outcome.unchecked.extend(unchecked);
         if repair && !(differing.is_empty() && rebuilds.is_empty()) {
-            outcome.reloaded = self.reload_all(differing, rebuilds, false).await?.reloaded;
+            outcome.reloaded = self.repair(differing, rebuilds).await?;
         }
         Ok(outcome)
+    }
+
+    /// Gives the names of the tables that it has put right.
+    async fn repair(&self, differing: Vec<(String, Reloads, Repairs)>, mut rebuilds: Rebuilds) -> Result<Vec<String>> {
+        let (mut repaired, mut reloads, has_wrong_inputs) = (Vec::new(), Vec::new(), !differing.is_empty());
+        for (source, mut tables, repairs) in differing {
+            if !repairs.is_empty() {
+                let repair = |reply| Request::Lane(source.clone(), Instruction::Repair(repairs.clone(), reply));
+                let Repaired { names, reloads } = self.ask(repair).await?;
+                repaired.extend(names);
+                tables.extend(reloads);
+            }
+            reloads.extend((!tables.is_empty()).then_some((source, tables)));
+        }
+        if has_wrong_inputs {
+            repaired.extend(self.reload_all(reloads, Vec::new(), false).await?.reloaded);
+            // A derived table may have differed only from wrong rows of its inputs.
+            if !rebuilds.is_empty() {
+                let (reports, ..) = self.ask(|reply| Request::VerifyDerived { has_damage: false, reply }).await?;
+                let is_right =
+                    |(name, _): &mut (String, _)| reports.iter().any(|it| it.table == *name && it.is_equal());
+                repaired.extend(rebuilds.extract_if(.., is_right).map(|(name, _)| name));
+            }
+        }
+        repaired.extend(self.reload_all(Vec::new(), rebuilds, false).await?.reloaded);
+        Ok(repaired)
     }
 }

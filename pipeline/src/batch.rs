@@ -150,17 +150,25 @@ pub struct BatchBuffer {
     batches: Vec<RecordBatch>,
     bytes: usize,
     limit: usize,
+    /// What each row counts for beside its values.
+    row_bytes: usize,
 }
 
 impl BatchBuffer {
     pub fn new(limit: usize) -> Self {
         // Far below the 2 GiB that one array can hold.
-        Self { batches: Vec::new(), bytes: 0, limit: limit.min(512 << 20) }
+        Self { batches: Vec::new(), bytes: 0, limit: limit.min(512 << 20), row_bytes: 0 }
+    }
+
+    /// For rows that are then looked up by key and written, within about `memory_bytes`. That copies their values
+    /// several times, and for a narrow row its keys and hashes take more than those.
+    pub fn for_netting(memory_bytes: usize) -> Self {
+        Self { row_bytes: 96, ..Self::new((memory_bytes / 6).clamp(1, PIECE_BYTES)) }
     }
 
     pub fn push(&mut self, rows: RecordBatch) {
         if rows.num_rows() > 0 {
-            self.bytes += batch_bytes(&rows);
+            self.bytes += batch_bytes(&rows) + self.row_bytes * rows.num_rows();
             self.batches.push(rows);
         }
     }
@@ -176,9 +184,12 @@ impl BatchBuffer {
     }
 }
 
-/// The same rows in batches of about [`PIECE_BYTES`].
-pub fn in_pieces(mut batches: impl Iterator<Item = Result<RecordBatch>>) -> impl Iterator<Item = Result<RecordBatch>> {
-    let mut pile = BatchBuffer::new(PIECE_BYTES);
+/// The same rows in batches that can be netted and written within about `memory_bytes`.
+pub fn in_pieces(
+    mut batches: impl Iterator<Item = Result<RecordBatch>>,
+    memory_bytes: usize,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    let mut pile = BatchBuffer::for_netting(memory_bytes);
     std::iter::from_fn(move || {
         while !pile.is_full() {
             match batches.next() {

@@ -38,5 +38,5 @@ pub use paths::{Paths, splits as path_splits};
 pub use plan::{
     Fitted, Lineage, Provenance, Rework, Scales, Stored, TablePlan, TableSettings, holds_past, keeps_deleted_rows,
 };
-pub use replica::{Companions, Gap, Replica, Shaped, Takeover};
+pub use replica::{Companions, Gap, Normal, Repair, Replica, Shaped, Takeover, Unmatched};
 pub use view::{ViewConfig, ViewPlan};

@@ -80,8 +80,7 @@ impl Materializer {
         sink: &mut dyn TableStore,
     ) -> Result<()> {
         self.detach(derived)?;
-        let generations = inputs.values().map(|(table, _)| table).join(" ");
-        let content = xxh3_64(format!("{} {generations}", plan.signature()).as_bytes());
+        let content = xxh3_64(plan.signature().as_bytes());
         let folder = self.folder.join(format!("v{FORMAT_VERSION}-{derived}-{content:016x}"));
         let budgets = Budgets::new(self.memory_bytes, self.tables.len() + 1);
         let mut store = Journaled::open(&folder)?;

@@ -172,14 +172,14 @@ fn reload_swaps_in_one_commit_while_the_old_rows_stay_live() {
 }
 
 #[test]
-fn reload_works_with_no_daemon_and_rebuilds_the_dependents() {
+fn reload_works_with_no_daemon_and_the_dependents_follow() {
     let pg = Postgres::with(TWO_TABLES);
     let pipeline = pg.pipeline(WIDE);
     pipeline.once();
     pg.sql("update customers set name = upper(name)");
     pipeline.cli(&["reload", "public.customers"]).ok();
     let generation = |table| pipeline.table(table).generation;
-    assert_eq!([generation("orders"), generation("customers"), generation("wide")], [Some(1), Some(2), Some(2)]);
+    assert_eq!([generation("orders"), generation("customers"), generation("wide")], [Some(1), Some(2), Some(1)]);
     pipeline.assert_matches("wide", WIDE_SQL);
     pipeline.cli(&["reload", "custmers"]).exits(2).says("did you mean `customers`");
 }

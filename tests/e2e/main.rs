@@ -8,6 +8,7 @@ mod cloud;
 mod commands;
 mod conformance;
 mod damage;
+mod differences;
 mod expiry;
 mod kafka;
 mod lifecycle;

@@ -20,10 +20,9 @@ impl Plans {
     pub fn stored(config: &PipelineConfig, record: &Record) -> Self {
         let plans = |source: &SourceConfig, record: &SourceRecord| {
             let plan = |replica: &ReplicaRecord| {
-                let entry = source.entry(&replica.source_name).filter(|it| it.signature() == replica.signature)?;
                 let is_read = replica.tables().iter().any(|(name, _)| config.is_input(name));
-                let table = replica.source.as_ref().filter(|_| is_read && replica.lifecycle.phase.is_current())?;
-                Some((replica.lifecycle.id, entry.compile(table, &mut replica.lineage.clone()).ok()?))
+                let is_wanted = is_read && replica.lifecycle.phase.is_current();
+                Some((replica.lifecycle.id, is_wanted.then(|| recorded_plan(source, replica))??))
             };
             record.replicas.values().filter_map(plan).collect()
         };
@@ -43,6 +42,43 @@ impl Plans {
     pub fn get(&self, id: TableId) -> Option<&Arc<TablePlan>> {
         self.0.values().find_map(|plans| plans.get(&id))
     }
+}
+
+/// The plans of the tables that wait for a copy, as far as the record tells them.
+#[derive(Default)]
+pub struct FrozenPlans(BTreeMap<TableId, Option<Arc<TablePlan>>>);
+
+impl FrozenPlans {
+    /// An edited table has none, as its copy will have its dependents built again. Nor has an SAP table, whose amounts
+    /// need its lane.
+    pub fn update(&mut self, config: &PipelineConfig, record: &Record) {
+        let is_frozen = |it: &ReplicaRecord| {
+            matches!(it.lifecycle.phase, Phase::Filling { beside_live: false, .. }) && it.lifecycle.published.is_some()
+        };
+        let mut known = std::mem::take(&mut self.0);
+        for (source, replica) in record.replicas_of(config).filter(|(_, it)| is_frozen(it) && !it.has_new_settings) {
+            let compile = || {
+                let is_read = replica.tables().iter().any(|(name, _)| config.is_input(name));
+                (is_read && replica.lineage.decoding.is_none()).then(|| recorded_plan(source, replica))?
+            };
+            self.0.insert(replica.lifecycle.id, known.remove(&replica.lifecycle.id).unwrap_or_else(compile));
+        }
+    }
+}
+
+fn recorded_plan(source: &SourceConfig, replica: &ReplicaRecord) -> Option<Arc<TablePlan>> {
+    let entry = source.entry(&replica.source_name).filter(|it| it.signature() == replica.signature)?;
+    entry.compile(replica.source.as_ref()?, &mut replica.lineage.clone()).ok()
+}
+
+/// What an input must be for a derived table to read it.
+#[derive(Clone, Copy)]
+pub enum Readiness<'a> {
+    /// Live, and if it is a merged table, with no member that waits for its copy.
+    AllMembers,
+    AnyMember,
+    /// Or else waiting for a copy.
+    Frozen(&'a FrozenPlans),
 }
 
 pub struct Inputs<'a> {
@@ -106,22 +142,30 @@ impl Inputs<'_> {
         self.record.replicas().flat_map(|it| std::iter::once(it.target.clone()).chain(PerCompanion::names(&it.target)))
     }
 
-    /// The table of this name. With `is_patient`, a merged table that has a member which is being copied is not there yet.
-    pub fn table(&self, name: &str, is_patient: bool) -> Result<Input, Trigger> {
-        self.find(name, |replica| replica.target == name, is_patient)
+    /// The table of this name.
+    pub fn table(&self, name: &str, readiness: Readiness<'_>) -> Result<Input, Trigger> {
+        self.find(name, |replica| replica.target == name, readiness)
     }
 
     /// As [`Self::table`], but it may also be the changes or the history of one.
-    pub fn table_or_past(&self, name: &str, is_patient: bool) -> Result<Input, Trigger> {
+    pub fn table_or_past(&self, name: &str, readiness: Readiness<'_>) -> Result<Input, Trigger> {
         let is_own = self.record.replicas().any(|it| it.target == name && it.lifecycle.phase.state().cause().is_none());
         let is_past = |replica: &ReplicaRecord| PerCompanion::names(&replica.target).into_iter().any(|it| it == name);
-        self.find(name, |replica| replica.target == name || (!is_own && is_past(replica)), is_patient)
+        self.find(name, |replica| replica.target == name || (!is_own && is_past(replica)), readiness)
     }
 
-    fn find(&self, name: &str, is_named: impl Fn(&ReplicaRecord) -> bool, is_patient: bool) -> Result<Input, Trigger> {
+    fn find(
+        &self,
+        name: &str,
+        is_named: impl Fn(&ReplicaRecord) -> bool,
+        readiness: Readiness<'_>,
+    ) -> Result<Input, Trigger> {
         let named: Vec<_> = self.record.replicas().filter(|replica| is_named(replica)).collect();
-        let exact: Vec<_> =
+        let mut exact: Vec<_> =
             named.iter().filter_map(|it| Some((*it, self.plans.get(it.lifecycle.id)?.clone()))).collect();
+        if let (Readiness::Frozen(frozen), true) = (readiness, exact.is_empty()) {
+            exact.extend(named.iter().filter_map(|it| Some((*it, frozen.0.get(&it.lifecycle.id)?.clone()?))));
+        }
         let phases = || named.iter().map(|replica| &replica.lifecycle.phase);
         let Some((first, _)) = exact.first() else {
             return Err(without(name, phases().max_by_key(|it| (it.is_current(), it.is_filling(), !it.is_expired()))));
@@ -136,7 +180,8 @@ impl Inputs<'_> {
         if first.origin.is_empty() {
             return Ok(Input { table, schema, follows: first.lifecycle.published().into_iter().collect(), plans });
         }
-        if is_patient && phases().any(|phase| phase.is_filling() && !phase.is_current()) {
+        if matches!(readiness, Readiness::AllMembers) && phases().any(|phase| phase.is_filling() && !phase.is_current())
+        {
             return Err(Trigger::Edited);
         }
         // The members report their changes by their keys, which only a table with that key can take.

@@ -7,7 +7,7 @@ use alluvia_model::{Cause, Result};
 use alluvia_pipeline::{Derivation, DerivedPlan};
 use itertools::Itertools;
 
-use super::inputs::{Input, Inputs};
+use super::inputs::{Input, Inputs, Readiness};
 use crate::config::{Definition, PipelineConfig};
 use crate::lifecycle::{Trigger, Until, cause_of};
 
@@ -27,21 +27,20 @@ impl<'a> Planner<'a> {
         Self { config, planned: BTreeMap::new() }
     }
 
-    /// The table as its live inputs define it, or what becomes of it without them. `is_patient` is as for
-    /// [`Inputs::table`].
+    /// The table as its live inputs define it, or what becomes of it without them.
     pub fn plan(
         &mut self,
         name: &str,
         definition: Definition<'_>,
         inputs: &Inputs<'_>,
-        is_patient: bool,
+        readiness: Readiness<'_>,
         join_as_input: impl FnOnce(&str) -> Result<Input, Trigger>,
     ) -> Result<(Derivation, Sources), Trigger> {
         let unfit = |cause| Trigger::Stop(cause, Until::Mended);
         let (sources, compile): (Sources, Compile<'_>) = match definition {
             Definition::Join(join) => {
                 let join = join.as_far_as(&|table| inputs.has_table(table));
-                let found = join.inputs().into_iter().map(|it| Ok((it.value.clone(), inputs.table(it, is_patient)?)));
+                let found = join.inputs().into_iter().map(|it| Ok((it.value.clone(), inputs.table(it, readiness)?)));
                 let (found, missing): (Vec<_>, Vec<_>) = found.partition_result();
                 let rank =
                     |trigger: &Trigger| (!matches!(trigger, Trigger::Expired), matches!(trigger, Trigger::Edited));
@@ -55,7 +54,7 @@ impl<'a> Planner<'a> {
             Definition::View(view) => {
                 let read = self.config.view_input(view, inputs.names()).map_err(|error| unfit(cause_of(&error)))?;
                 let is_join = self.config.denormalize.named(&read).is_some();
-                let input = if is_join { join_as_input(&read)? } else { inputs.table_or_past(&read, is_patient)? };
+                let input = if is_join { join_as_input(&read)? } else { inputs.table_or_past(&read, readiness)? };
                 let (config, sources) = (self.config, [(read.clone(), input)].into());
                 (
                     sources,

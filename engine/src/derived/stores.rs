@@ -1,16 +1,36 @@
 //! Where derived tables are written, and where their inputs are scanned.
 
-use std::collections::BTreeMap;
-
 use alluvia_iceberg::Writer;
-use alluvia_model::{Batches, Delta, Fetched, Key, Result, StoredRows, TableRef, TableSchema, TableStore};
+use alluvia_model::{Batches, Delta, Fetched, Key, Result, StoredRows, TableId, TableRef, TableSchema, TableStore};
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::compute::cast;
 
+use super::inputs::Input;
+
 pub struct Stores {
     pub writer: Writer,
-    /// The names of the inputs that lanes write.
-    pub replicated: BTreeMap<TableRef, String>,
+    /// The names of the inputs that lanes write, each at the place that is its handle's id.
+    replicated: Vec<String>,
+}
+
+impl Stores {
+    pub fn new(writer: Writer) -> Self {
+        Self { writer, replicated: Vec::new() }
+    }
+
+    /// What the operators know a lane's table by, whichever generations and members it has. No generation has number 0.
+    pub fn handle(&mut self, name: &str) -> TableRef {
+        let at = self.replicated.iter().position(|known| known == name).unwrap_or_else(|| {
+            self.replicated.push(name.to_owned());
+            self.replicated.len() - 1
+        });
+        TableRef { id: TableId(at as u32), generation: 0 }
+    }
+
+    /// As [`Self::handle`], but a denormalized table that a view reads goes by its generation.
+    pub fn handle_of(&mut self, name: &str, input: &Input) -> TableRef {
+        if input.plans.is_empty() { input.table } else { self.handle(name) }
+    }
 }
 
 impl StoredRows for Stores {
@@ -23,7 +43,7 @@ impl StoredRows for Stores {
     }
 
     fn scan(&self, table: TableRef, columns: &[usize]) -> Result<Batches> {
-        match self.replicated.get(&table) {
+        match self.replicated.get(table.id.0 as usize).filter(|_| table.generation == 0) {
             Some(name) => self.writer.sink().scan(name, columns),
             None => self.writer.scan(table, columns),
         }

@@ -1,19 +1,18 @@
 //! Keeping every derived table in line with its inputs, by the lifecycle that replicated tables have too.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use alluvia_iceberg::{Clock, Writer};
-use alluvia_model::{Cause, Delta, Error, Micros, Result, TableRef, TableSchema, TableStore};
+use alluvia_model::{Cause, Error, Micros, Result, TableRef, TableStore};
 use alluvia_pipeline::{Derivation, Materializer, holds_past};
 
-use super::inputs::{Input, Inputs, without};
+use super::inputs::{FrozenPlans, Inputs};
 use super::planner::{Planner, Sources};
-use super::stores::{Stores, as_merged};
-use crate::config::{Definition, PipelineConfig};
-use crate::lane::Rows;
-use crate::lifecycle::{Action, Phase, Trigger, Until, cause_of};
+use super::reconcile::basis;
+use super::stores::Stores;
+use crate::config::PipelineConfig;
+use crate::lifecycle::{Action, Trigger, Until, cause_of};
 use crate::namespace::Namespace;
 use crate::observed::Observed;
 use crate::record::{DerivedRecord, Lifecycle};
@@ -26,27 +25,24 @@ const BUILD_GRACE: Duration = Duration::from_secs(1);
 
 pub struct DerivedTables<'a> {
     config: &'a PipelineConfig,
-    clock: &'a Clock,
-    runtime: &'a Runtime,
+    pub(super) clock: &'a Clock,
+    pub(super) runtime: &'a Runtime,
     observed: &'a Observed,
-    records: BTreeMap<String, DerivedRecord>,
-    attached: BTreeMap<String, Attached>,
-    planner: Planner<'a>,
-    materializer: Materializer,
-    stores: Stores,
+    pub(super) records: BTreeMap<String, DerivedRecord>,
+    pub(super) attached: BTreeMap<String, Attached>,
+    pub(super) planner: Planner<'a>,
+    pub(super) frozen: FrozenPlans,
+    pub(super) materializer: Materializer,
+    pub(super) stores: Stores,
     /// The live tables hold every change from before this time.
-    complete_at: Option<Micros>,
+    pub(super) complete_at: Option<Micros>,
 }
 
-struct Attached {
-    table: TableRef,
-    plan: Derivation,
-    inputs: Sources,
-    is_building: bool,
-}
-
-fn basis(plan: &Derivation, inputs: &Sources) -> (String, Vec<TableRef>) {
-    (plan.signature(), inputs.values().flat_map(|input| input.follows.clone()).collect())
+pub(super) struct Attached {
+    pub(super) table: TableRef,
+    pub(super) plan: Derivation,
+    pub(super) inputs: Sources,
+    pub(super) is_building: bool,
 }
 
 impl<'a> DerivedTables<'a> {
@@ -57,7 +53,7 @@ impl<'a> DerivedTables<'a> {
         namespace: &Namespace,
         (materializer, writer): (Materializer, Writer),
     ) -> Result<Self> {
-        let (stores, attached) = (Stores { writer, replicated: BTreeMap::new() }, BTreeMap::new());
+        let (stores, attached) = (Stores::new(writer), BTreeMap::new());
         let mut tables = Self {
             config,
             clock,
@@ -66,6 +62,7 @@ impl<'a> DerivedTables<'a> {
             records,
             attached,
             planner: Planner::new(config),
+            frozen: FrozenPlans::default(),
             materializer,
             stores,
             complete_at: None,
@@ -114,6 +111,9 @@ impl<'a> DerivedTables<'a> {
         complete_at: Option<Micros>,
     ) -> Result<()> {
         self.complete_at = complete_at;
+        if !self.records.is_empty() {
+            self.frozen.update(self.config, inputs.record);
+        }
         for name in self.records.keys().filter(|name| !self.config.is_derived(name)).cloned().collect::<Vec<_>>() {
             let now = self.clock.time();
             self.record(&name)?.lifecycle.set_expiration(None, now);
@@ -125,70 +125,16 @@ impl<'a> DerivedTables<'a> {
             .try_for_each(|(name, definition)| self.reconcile(name, definition, inputs, Some(rewritten)))
     }
 
-    /// With `rewritten`, writes are still to come, so no build can begin.
-    fn reconcile(
-        &mut self,
-        name: &str,
-        definition: Definition<'_>,
-        inputs: &Inputs<'_>,
-        rewritten: Option<&BTreeSet<String>>,
-    ) -> Result<()> {
-        let time = self.clock.time();
-        let lifecycle = &mut self.record(name)?.lifecycle;
-        lifecycle.set_expiration(definition.expiration(), time);
-        let wanted =
-            if lifecycle.is_expired(time) { Err(Trigger::Expired) } else { self.plan(name, definition, inputs) };
-        let (plan, inputs) = match wanted {
-            Ok(wanted) => wanted,
-            Err(trigger) => return self.trigger(name, trigger),
-        };
-        let (is_attached, record) = (self.attached.contains_key(name), self.record(name)?);
-        let wants_expired_rows = record
-            .expired
-            .as_ref()
-            .is_some_and(|it| record.horizon(plan.spec()).is_none() || it.is_premature(time.latest));
-        let is_rewritten = rewritten.is_some_and(|rewritten| inputs.keys().any(|input| rewritten.contains(input)));
-        let is_same = record.basis == Some(basis(&plan, &inputs)) && !wants_expired_rows && !is_rewritten;
-        let (last, is_published) =
-            (record.lifecycle.last(), record.lifecycle.published() == Some(record.lifecycle.last()));
-        let attached = match record.lifecycle.phase {
-            Phase::Stopped { until: Until::Reloaded, .. } if is_same => Ok(()),
-            _ if is_same && is_attached => self.update(name, plan, inputs),
-            Phase::Live if is_same && is_published => {
-                self.attach(name, Attached { table: last, plan, inputs, is_building: false })
-            }
-            _ => {
-                self.trigger(name, Trigger::Edited)?;
-                if rewritten.is_some() { Ok(()) } else { self.begin_build(name, plan, inputs) }
-            }
-        };
-        self.contain(name, attached)
-    }
-
-    fn plan(
-        &mut self,
-        name: &str,
-        definition: Definition<'_>,
-        inputs: &Inputs<'_>,
-    ) -> Result<(Derivation, Sources), Trigger> {
-        // A table that has nothing to show yet would otherwise be built again for each member that a load publishes.
-        let is_patient = self.records.get(name).is_none_or(|record| !record.lifecycle.phase.is_current());
-        self.planner.plan(name, definition, inputs, is_patient, |name| {
-            let live = self.attached.get(name).filter(|join| !join.is_building);
-            let join = live.ok_or_else(|| without(name, self.records.get(name).map(|it| &it.lifecycle.phase)))?;
-            let (table, schema) = (join.table, join.plan.spec().schema.clone());
-            Ok(Input { table, schema, follows: vec![table], plans: Vec::new() })
-        })
-    }
-
-    fn update(&mut self, name: &str, plan: Derivation, inputs: Sources) -> Result<()> {
+    pub(super) fn update(&mut self, name: &str, plan: Derivation, inputs: Sources) -> Result<()> {
         let Some(attached) = self.attached.get_mut(name) else { return Ok(()) };
-        inputs.values().for_each(|input| self.materializer.evolved(input.table, input.schema.clone()));
+        for (name, input) in &inputs {
+            self.materializer.evolved(self.stores.handle_of(name, input), input.schema.clone());
+        }
         (attached.plan, attached.inputs) = (plan, inputs);
         self.stores.writer.evolve(attached.table, attached.plan.spec().clone(), &[]).map(drop)
     }
 
-    fn begin_build(&mut self, name: &str, plan: Derivation, inputs: Sources) -> Result<()> {
+    pub(super) fn begin_build(&mut self, name: &str, plan: Derivation, inputs: Sources) -> Result<()> {
         let (passed, spec) = (self.clock.time().passed, plan.spec().clone());
         let record = self.record(name)?;
         let table = record.lifecycle.new_generation();
@@ -209,33 +155,34 @@ impl<'a> DerivedTables<'a> {
         self.attach(name, Attached { table, plan, inputs, is_building: true })
     }
 
-    fn attach(&mut self, name: &str, attached: Attached) -> Result<()> {
+    pub(super) fn attach(&mut self, name: &str, attached: Attached) -> Result<()> {
         let horizon = self.record(name)?.horizon(attached.plan.spec());
         let Attached { table, plan, inputs, is_building } = self.attached.entry(name.to_owned()).or_insert(attached);
-        let replicated = inputs.iter().filter(|(_, input)| !input.plans.is_empty());
-        self.stores.replicated.extend(replicated.map(|(name, input)| (input.table, name.clone())));
         self.stores.writer.evolve(*table, plan.spec().clone(), &[])?;
-        let inputs = inputs.iter().map(|(name, input)| (name.clone(), (input.table, input.schema.clone()))).collect();
+        let inputs =
+            inputs.iter().map(|(name, it)| (name.clone(), (self.stores.handle_of(name, it), it.schema.clone())));
+        let inputs = inputs.collect();
         self.materializer.attach(*table, plan.clone(), &inputs, *is_building, &mut self.stores)?;
         self.materializer.set_horizon(*table, horizon);
         Ok(())
     }
 
-    fn record(&mut self, name: &str) -> Result<&mut DerivedRecord> {
+    pub(super) fn record(&mut self, name: &str) -> Result<&mut DerivedRecord> {
         self.records.get_mut(name).ok_or_else(|| Error::bug(format!("`{name}` has no record")))
     }
 
     /// A build begins at the next commit at which the inputs are live.
-    fn trigger(&mut self, name: &str, trigger: Trigger) -> Result<()> {
+    pub(super) fn trigger(&mut self, name: &str, trigger: Trigger) -> Result<()> {
         let (complete_at, now) = (self.complete_at, self.runtime.now());
         let lifecycle = &mut self.record(name)?.lifecycle;
         let (phase, actions) = lifecycle.phase.next(trigger);
         lifecycle.enter(name, phase, complete_at, now);
-        if actions.iter().any(|action| matches!(action, Action::Freeze | Action::AbandonCopy)) {
-            self.detach(name)
-        } else {
-            Ok(())
+        if !actions.iter().any(|action| matches!(action, Action::Freeze | Action::AbandonCopy)) {
+            return Ok(());
         }
+        let published = lifecycle.published();
+        self.detach(name)?;
+        published.map_or(Ok(()), |table| self.stores.writer.drop_withheld(table))
     }
 
     /// Takes back what the table was given since the last commit, and stops its views with it.
@@ -251,7 +198,7 @@ impl<'a> DerivedTables<'a> {
         Ok(())
     }
 
-    fn contain(&mut self, name: &str, result: Result<()>) -> Result<()> {
+    pub(super) fn contain(&mut self, name: &str, result: Result<()>) -> Result<()> {
         match result {
             Err(error) if error.kind.stops_one_table() => {
                 self.observed.metrics.errors.inc();
@@ -268,38 +215,6 @@ impl<'a> DerivedTables<'a> {
             }
         }
         Ok(())
-    }
-
-    fn input(&self, name: &str, table: TableRef) -> Option<&Input> {
-        let mut inputs = self.attached.values().filter_map(|attached| attached.inputs.get(name));
-        inputs.find(|input| input.is_merged() || input.table == table)
-    }
-
-    /// Whether a write can be taken before its cut has come: no scan is to agree with it, and it has no new columns.
-    pub fn can_observe_early(&self, rows: &Rows) -> bool {
-        let has_columns =
-            |input: &Input| input.schema == rows.schema || input.plans.iter().any(|it| it.rows().schema == rows.schema);
-        !self.is_building() && self.input(&rows.name, rows.delta.table).is_none_or(has_columns)
-    }
-
-    pub fn observe(&mut self, Rows { name, mut schema, mut delta, is_removal }: Rows) -> Result<()> {
-        let Some(input) = self.input(&name, delta.table) else { return Ok(()) };
-        let last: Arc<TableSchema> = input.schema.clone();
-        if input.is_merged() {
-            (delta, schema) = (Delta::new(input.table, as_merged(&delta.upserts, &last)?, delta.deletes), last.clone());
-        }
-        self.materializer.evolved(delta.table, schema);
-        let observed = if is_removal {
-            self.materializer.observe_removal(delta.table, &delta.upserts)
-        } else {
-            self.materializer.observe(&delta)
-        };
-        self.materializer.evolved(delta.table, last);
-        observed
-    }
-
-    pub fn observe_truncate(&mut self, table: TableRef) -> Result<()> {
-        self.materializer.observe_truncate(table)
     }
 
     pub fn is_building(&self) -> bool {
@@ -345,7 +260,6 @@ impl<'a> DerivedTables<'a> {
         }
         let stored = self.stores.writer.generations();
         self.records.values_mut().for_each(|record| record.lifecycle.forget_missing(&stored));
-        self.stores.replicated.retain(|table, _| self.materializer.reads(*table));
         Ok(())
     }
 
@@ -393,7 +307,7 @@ impl<'a> DerivedTables<'a> {
 
     /// For `verify`, as of the last commit.
     pub fn subjects(&self) -> Vec<Subject> {
-        let live = self.attached.iter().filter(|(_, attached)| !attached.is_building);
+        let live = self.attached.iter().filter(|(_, it)| !it.is_building && !self.stores.writer.is_withheld(it.table));
         let subject = |(name, attached): (&String, &Attached)| Subject::Derived {
             name: name.clone(),
             plan: attached.plan.clone(),

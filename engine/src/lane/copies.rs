@@ -12,7 +12,7 @@ use super::blocker::showing_blocker;
 use super::environment::Environment;
 use super::epoch::Epoch;
 use super::range::Throttle;
-use super::table::{NextStep, Product, Step};
+use super::table::{Examiner, NextStep, Product, Step};
 use super::tables::Tables;
 use crate::runtime::Task;
 
@@ -25,6 +25,7 @@ pub struct Copies<'a> {
     workers: usize,
     is_snapshotting: bool,
     throttle: Arc<Throttle>,
+    examiner: Arc<Examiner>,
     /// Each table that is examined or filled from its stored rows takes a worker's share of memory.
     permits: Arc<Semaphore>,
 }
@@ -39,7 +40,8 @@ impl<'a> Copies<'a> {
     pub fn new(env: &'a Environment) -> Self {
         let throttle = Arc::new(Throttle::new(env.config.copy.max_rate, env.runtime.clone()));
         let permits = Arc::new(Semaphore::new(env.config.copy.parallelism()));
-        Self { env, tasks: FuturesUnordered::new(), workers: 0, is_snapshotting: false, throttle, permits }
+        let examiner = Arc::new(Examiner::new(env));
+        Self { env, tasks: FuturesUnordered::new(), workers: 0, is_snapshotting: false, throttle, examiner, permits }
     }
 
     /// `None` while there is no task. Safe to cancel.
@@ -49,6 +51,9 @@ impl<'a> Copies<'a> {
 
     pub fn dispatch(&mut self, tables: &mut Tables<'_>) -> Result<()> {
         tables.forget_finished_copies();
+        if tables.copying().next().is_none() {
+            self.examiner.rest();
+        }
         let mut follow = Vec::new();
         for id in tables.copying().filter(|(_, state)| state.is_unrequested()).map(|(id, _)| id).collect::<Vec<_>>() {
             let mut table = tables.table(id)?;
@@ -68,7 +73,7 @@ impl<'a> Copies<'a> {
             // The table with the fewest workers goes first, so that a large one does not hold up the small ones.
             let open = tables.copying().filter_map(|(id, state)| Some((state.busy_workers()?, id)));
             let Some((_, id)) = open.min() else { break };
-            let work = tables.table(id)?.next_work(&self.throttle)?;
+            let work = tables.table(id)?.next_work(&self.throttle, &self.examiner)?;
             self.tasks.push(self.env.runtime.task(async move { Done::Work(work.await) }));
             self.workers += 1;
         }

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use alluvia_iceberg::RowSet;
 use alluvia_model::{Delta, Error, Micros, Result, TableId, TableRef, TableSchema};
 use alluvia_pipeline::TablePlan;
+use arrow::array::RecordBatch;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::command::Unchecked;
@@ -25,6 +27,7 @@ pub type ExceptionFilter = Box<dyn Fn(&str, Option<&str>, Micros) -> bool + Send
 /// A change to a table that a derived table reads, or to `_exceptions`.
 pub enum Write {
     Rows(Rows),
+    Moved(Moved),
     Truncate { table: TableRef },
     ForgetExceptions(ExceptionFilter),
 }
@@ -36,6 +39,16 @@ pub struct Rows {
     pub delta: Delta,
     /// The delta's `upserts` are whole rows that leave the table.
     pub is_removal: bool,
+}
+
+/// Stored rows that have left a table or come into it other than by a write, as at a rollback or with a member's copy.
+/// They are read only once their cut has come.
+pub struct Moved {
+    pub name: String,
+    pub table: TableRef,
+    pub schema: Arc<TableSchema>,
+    pub removed: RowSet,
+    pub added: RowSet,
 }
 
 /// One source's tables at one of its commits.
@@ -89,6 +102,8 @@ pub enum Instruction {
         reply: Reply<Vec<String>>,
     },
     Verify(Reply<Verified>),
+    /// Answered once the rows are durable.
+    Repair(Repairs, Reply<Repaired>),
 }
 
 #[derive(Default)]
@@ -102,7 +117,19 @@ pub struct Found {
 pub struct Verified {
     pub reports: Vec<TableReport>,
     pub unchecked: Vec<Unchecked>,
+    /// Those that must be copied again, and those of which only some rows must be.
     pub differing: Reloads,
+    pub repairs: Repairs,
+}
+
+/// Each generation with the keys of its wrong rows.
+pub type Repairs = Vec<(TableRef, RecordBatch)>;
+
+#[derive(Default)]
+pub struct Repaired {
+    pub names: Vec<String>,
+    /// Those that must be copied again after all.
+    pub reloads: Reloads,
 }
 
 impl Instruction {
@@ -113,6 +140,7 @@ impl Instruction {
             Self::Find(_, reply) => drop(reply.send(Err(error))),
             Self::Reload { reply, .. } => drop(reply.send(Err(error))),
             Self::Verify(reply) => drop(reply.send(Err(error))),
+            Self::Repair(_, reply) => drop(reply.send(Err(error))),
         }
     }
 }

@@ -30,5 +30,7 @@ mod table;
 mod tables;
 
 pub use environment::{Environment, Goal, Memory};
-pub use message::{Cut, Found, Instruction, Occasion, Reloads, Reply, Report, Reporter, Rows, Verdict, Write};
+pub use message::{
+    Cut, Found, Instruction, Moved, Occasion, Reloads, Repaired, Repairs, Reply, Report, Reporter, Rows, Verdict, Write,
+};
 pub use run::{Opening, run};

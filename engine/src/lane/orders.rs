@@ -8,7 +8,7 @@ use futures::stream::FuturesUnordered;
 
 use super::environment::{Environment, Goal};
 use super::epoch::Epoch;
-use super::message::{Found, Instruction, Reloads, Reply, Verified};
+use super::message::{Found, Instruction, Reloads, Repaired, Repairs, Reply, Verified};
 use super::tables::Tables;
 use crate::command::Unchecked;
 use crate::record::ReplicaRecord;
@@ -23,6 +23,9 @@ pub struct Orders<'a> {
     reloads: Vec<(Reloads, Reply<Vec<String>>)>,
     /// Those that wait for an exact cut.
     verifications: Vec<Verification>,
+    repairs: Vec<(Repairs, Reply<Repaired>)>,
+    /// Those whose rows wait for the next cut.
+    repaired: Vec<(Repaired, Reply<Repaired>)>,
     tasks: FuturesUnordered<Task<Done>>,
 }
 
@@ -38,7 +41,8 @@ pub enum Done {
 
 impl<'a> Orders<'a> {
     pub fn new(env: &'a Environment) -> Self {
-        Self { env, reloads: Vec::new(), verifications: Vec::new(), tasks: FuturesUnordered::new() }
+        let (reloads, verifications, repairs, repaired) = Default::default();
+        Self { env, reloads, verifications, repairs, repaired, tasks: FuturesUnordered::new() }
     }
 
     /// `None` while there is no task. Safe to cancel.
@@ -65,6 +69,7 @@ impl<'a> Orders<'a> {
                 tables.stream_mut().hurry();
             }
             Instruction::Verify(reply) => self.verifications.push(Verification { reply, failed_attempts: 0 }),
+            Instruction::Repair(repairs, reply) => self.repairs.push((repairs, reply)),
         }
         Ok(())
     }
@@ -110,11 +115,20 @@ impl<'a> Orders<'a> {
     }
 
     pub fn wants_exact_cut(&self, tables: &Tables<'_>) -> bool {
-        !self.verifications.is_empty() && (self.env.goal == Goal::Follow || tables.is_caught_up())
+        self.awaits_snapshot() && (self.env.goal == Goal::Follow || tables.is_caught_up())
     }
 
-    /// Counts a failure against the orders that wait for an exact cut.
+    fn awaits_snapshot(&self) -> bool {
+        !self.verifications.is_empty() || !self.repairs.is_empty()
+    }
+
+    /// Counts a failure against the orders that wait for an exact cut. A copy waits for its snapshot with the stream
+    /// running, so a repair is left to one.
     pub fn on_no_snapshot(&mut self, error: &Error, attempts: u32) {
+        for (repairs, reply) in self.repairs.drain(..) {
+            let reloads = repairs.iter().map(|(table, _)| (table.id, Some(table.generation))).collect();
+            drop(reply.send(Ok(Repaired { names: Vec::new(), reloads })));
+        }
         std::mem::take(&mut self.verifications)
             .into_iter()
             .for_each(|verification| self.retry(verification, error, attempts));
@@ -131,12 +145,14 @@ impl<'a> Orders<'a> {
 
     /// Whether [`Self::answer`] has anything to do after this cut.
     pub fn awaits_landing(&self, tables: &Tables<'_>, is_exact: bool) -> bool {
-        (is_exact && !self.verifications.is_empty())
+        (is_exact && self.awaits_snapshot())
+            || !self.repaired.is_empty()
             || self.reloads.iter().any(|(it, _)| reloaded(tables, it).is_some())
     }
 
     /// Called when a cut has landed and nothing has changed since. `snapshot` is the source at exactly that commit.
-    pub fn answer(&mut self, tables: &Tables<'_>, snapshot: Option<Arc<dyn Snapshot>>) -> Result<()> {
+    pub fn answer(&mut self, tables: &mut Tables<'_>, snapshot: Option<Arc<dyn Snapshot>>) -> Result<()> {
+        self.repaired.drain(..).for_each(|(repaired, reply)| drop(reply.send(Ok(repaired))));
         for (reloads, reply) in std::mem::take(&mut self.reloads) {
             match reloaded(tables, &reloads) {
                 Some(result) => drop(reply.send(result)),
@@ -147,6 +163,10 @@ impl<'a> Orders<'a> {
         for verification in std::mem::take(&mut self.verifications) {
             let comparing = self.compare(tables, snapshot.clone())?;
             self.tasks.push(self.env.runtime.task(async move { Done::Compared(verification, comparing.await) }));
+        }
+        for (repairs, reply) in std::mem::take(&mut self.repairs) {
+            self.repaired.push((repair(tables, &repairs, &*snapshot)?, reply));
+            tables.stream_mut().hurry();
         }
         Ok(())
     }
@@ -167,12 +187,12 @@ impl<'a> Orders<'a> {
             let tables = replica.tables().into_iter().filter_map(|(name, table)| Some((name, table?.id))).collect();
             let (label, plan, snapshot) = (replica.label(), exact.plan().clone(), snapshot.clone());
             subjects.push(Subject::Replica { label, tables, source: source.clone(), plan, snapshot });
-            compared.push((source.clone(), replica.target.clone(), (*id, replica.lifecycle.published)));
+            compared.push((source.clone(), replica.target.clone(), exact.table()));
         }
         let (workers, scratch) = (self.env.config.copy.parallelism(), self.env.state.scratch());
         let comparing = verify::compare(checkpoint, subjects, false, workers, self.env.memory.bulk, scratch);
         Ok(async move {
-            for (report, (source, target, reload)) in comparing.await?.into_iter().zip(compared) {
+            for ((report, keys), (source, target, table)) in comparing.await?.into_iter().zip(compared) {
                 if report.is_equal() {
                     verified.reports.push(TableReport { table: target, ..report });
                     continue;
@@ -183,7 +203,10 @@ impl<'a> Orders<'a> {
                         .unchecked
                         .push(Unchecked { table: report.table, state: TableState::Skipped(Cause::plain(cause.what)) }),
                     None => {
-                        verified.differing.push(reload);
+                        match keys {
+                            Some(keys) => verified.repairs.push((table, keys)),
+                            None => verified.differing.push((table.id, Some(table.generation))),
+                        }
                         verified.reports.push(report);
                     }
                 }
@@ -191,6 +214,20 @@ impl<'a> Orders<'a> {
             Ok(verified)
         })
     }
+}
+
+fn repair(tables: &mut Tables<'_>, repairs: &Repairs, snapshot: &dyn Snapshot) -> Result<Repaired> {
+    // A source that is only a log cannot be asked for a key.
+    let (mut repaired, has_rows) = (Repaired::default(), tables.stream().source().replay().is_none());
+    for (table, keys) in repairs {
+        let Some(mut own) = tables.get(table.id) else { continue };
+        if has_rows && own.repair(*table, keys, snapshot)? {
+            repaired.names.push(own.record().label());
+        } else {
+            repaired.reloads.push((table.id, Some(table.generation)));
+        }
+    }
+    Ok(repaired)
 }
 
 /// `None` until the tables are done.

@@ -274,7 +274,7 @@ impl Lane<'_> {
         }
         if self.orders.awaits_landing(&self.tables, snapshot.is_some()) {
             self.land()?;
-            self.orders.answer(&self.tables, snapshot)?;
+            self.orders.answer(&mut self.tables, snapshot)?;
         }
         Ok(if self.give_up_at.is_some() { Next::End } else { Next::Continue })
     }

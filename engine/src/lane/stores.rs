@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use alluvia_iceberg::{Loss, Savepoint, Writer};
+use alluvia_iceberg::{Loss, Savepoint, TableVersion, Writer};
 use alluvia_model::{
     Batches, ColumnId, Delta, Fetched, Horizon, Identity, Key, Micros, Result, StoredRows, TableRef, TableSchema,
     TableSpec, TableStore,
@@ -16,9 +16,22 @@ use arrow::compute::take_record_batch;
 use itertools::Itertools;
 
 use super::environment::Environment;
-use super::message::{ExceptionFilter, Report, Reporter, Rows, Write};
+use super::message::{ExceptionFilter, Moved, Report, Reporter, Rows, Write};
 use crate::config::{EXCEPTIONS_NAME, PipelineConfig};
 use crate::rescale::rescale;
+
+/// Derived tables take so many moved rows as writes even where those are most of their input.
+const FEW_ROWS: u64 = 100_000;
+
+/// How a generation that is promoted stands to the one that it replaces.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Promotion {
+    /// That one has been given its rows.
+    Amended,
+    Replaced,
+    /// Its dependents must be built again in any case.
+    Rewritten,
+}
 
 pub struct Stores {
     writer: Writer,
@@ -30,22 +43,25 @@ pub struct Stores {
     /// By name, whether a derived table reads it.
     is_input: HashMap<String, bool>,
     /// Since the last cut.
-    reported: BTreeSet<TableRef>,
+    has_reported: bool,
     rewritten: BTreeSet<String>,
+    /// The derived tables may load their inputs as the first cut has them, and would then see its writes twice.
+    has_cut: bool,
 }
 
 impl Stores {
     pub fn new(env: &Environment, writer: Writer, reporter: Reporter) -> Self {
-        let (is_input, reported, rewritten) = Default::default();
+        let (is_input, has_reported, rewritten, has_cut) = Default::default();
         let (dictionary, config) = (env.source.sap.as_ref().map(|_| Dictionary::default()), env.config.clone());
-        Self { writer, dictionary, reporter, config, exceptions: env.exceptions, is_input, reported, rewritten }
+        let exceptions = env.exceptions;
+        Self { writer, dictionary, reporter, config, exceptions, is_input, has_reported, rewritten, has_cut }
     }
 
     pub fn writer(&self) -> &Writer {
         &self.writer
     }
 
-    /// For making, filling, promoting and discarding generations, none of which changes what readers see of one.
+    /// For making, filling and discarding generations, none of which changes what readers see of one.
     pub fn writer_mut(&mut self) -> &mut Writer {
         &mut self.writer
     }
@@ -64,31 +80,78 @@ impl Stores {
 
     /// Gives the generations as they are now, and the names of the tables that were rewritten.
     pub fn cut(&mut self) -> (alluvia_iceberg::Cut, BTreeSet<String>) {
-        self.reported.clear();
+        (self.has_reported, self.has_cut) = (false, true);
         (self.writer.cut(), std::mem::take(&mut self.rewritten))
     }
 
     pub fn has_changes(&self) -> bool {
-        self.writer.has_changes() || !self.reported.is_empty()
+        self.writer.has_changes() || self.has_reported
     }
 
     pub fn rollback(&mut self, table: TableRef) -> Result<()> {
-        self.void_reports(table);
-        self.writer.rollback(table)
+        self.moving(&[table], |writer| writer.rollback(table))
     }
 
-    pub fn rollback_to(&mut self, savepoint: Savepoint) {
-        savepoint.tables().for_each(|table| self.void_reports(table));
-        self.writer.rollback_to(savepoint);
+    pub fn rollback_to(&mut self, savepoint: Savepoint) -> Result<()> {
+        self.moving(&savepoint.tables().collect_vec(), |writer| {
+            writer.rollback_to(savepoint);
+            Ok(())
+        })
     }
 
     pub fn set_withheld(&mut self, table: TableRef, is_withheld: bool) -> Result<()> {
-        if self.writer.is_withheld(table) && !is_withheld {
-            self.mark_rewritten(table);
-        } else if is_withheld {
-            self.void_reports(table);
+        self.moving(&[table], |writer| writer.set_withheld(table, is_withheld))
+    }
+
+    /// The next cut publishes the generation, in place of `previous`.
+    pub fn promote(&mut self, table: TableRef, previous: Option<TableRef>, promotion: Promotion) -> Result<()> {
+        let (name, seen) = (self.writer.name(table)?.to_owned(), previous.and_then(|it| self.writer.visible(it)));
+        match previous.filter(|_| promotion == Promotion::Amended) {
+            Some(previous) => self.writer.promote_with_files_of(table, previous)?,
+            None => self.writer.promote(table)?,
         }
-        self.writer.set_withheld(table, is_withheld)
+        let (own, sink) = (self.writer.version(table)?, self.writer.sink());
+        let is_among_members = own.spec().layout.is_member() && sink.unmerged(&name).is_none();
+        let is_sound =
+            previous.is_none_or(|previous| previous.id == table.id && self.writer.damage(previous).is_none());
+        if promotion == Promotion::Amended || (promotion == Promotion::Replaced && is_among_members && is_sound) {
+            return self.report_moved((name, table), &seen.unwrap_or_else(|| own.emptied()), &own);
+        }
+        self.rewritten.insert(name);
+        Ok(())
+    }
+
+    /// Reports what `work` changes of the rows that readers see of these generations.
+    fn moving(&mut self, tables: &[TableRef], work: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
+        let before = tables.iter().map(|table| self.writer.visible(*table)).collect_vec();
+        work(&mut self.writer)?;
+        for (&table, before) in tables.iter().zip(before) {
+            let Some((before, after)) = before.zip(self.writer.visible(table)) else { continue };
+            self.report_moved((self.writer.name(table)?.to_owned(), table), &before, &after)?;
+        }
+        Ok(())
+    }
+
+    fn report_moved(
+        &mut self,
+        (name, table): (String, TableRef),
+        from: &TableVersion,
+        to: &TableVersion,
+    ) -> Result<()> {
+        if !self.is_input(&name) {
+            return Ok(());
+        }
+        let (removed, added) = (from.without(to), to.without(from));
+        let rows = removed.rows() + added.rows();
+        let is_cheap = || rows <= FEW_ROWS || rows <= self.writer.sink().stats(&name).rows / 2;
+        if !from.reads_as(to) || (rows > 0 && !(self.has_cut && is_cheap())) {
+            self.rewritten.insert(name);
+        } else if rows > 0 {
+            self.has_reported = true;
+            let moved = Moved { name, table, schema: to.spec().schema.clone(), removed, added };
+            self.reporter.send(Report::Write(Write::Moved(moved)))?;
+        }
+        Ok(())
     }
 
     pub fn evolve(&mut self, table: TableRef, spec: &TableSpec, defaults: &[(ColumnId, ArrayRef)]) -> Result<()> {
@@ -157,7 +220,7 @@ impl Stores {
     pub fn record_exceptions(&mut self, label: &str, exceptions: &[RecordBatch]) -> Result<()> {
         let (name, schema) = (EXCEPTIONS_NAME.to_owned(), exceptions_spec().schema);
         let delta = exceptions_delta(self.exceptions, label, exceptions)?;
-        self.reported.insert(self.exceptions);
+        self.has_reported = true;
         self.reporter.send(Report::Write(Write::Rows(Rows { name, schema, delta, is_removal: false })))
     }
 
@@ -169,11 +232,15 @@ impl Stores {
     fn input_name(&mut self, table: TableRef) -> Option<String> {
         let is_visible = self.writer.is_published(table) && !self.writer.is_withheld(table);
         let name = self.writer.name(table).ok().filter(|_| is_visible)?.to_owned();
-        self.is_input.entry(name.clone()).or_insert_with(|| self.config.is_input(&name)).then_some(name)
+        self.is_input(&name).then_some(name)
+    }
+
+    fn is_input(&mut self, name: &str) -> bool {
+        *self.is_input.entry(name.to_owned()).or_insert_with(|| self.config.is_input(name))
     }
 
     fn report(&mut self, name: &str, delta: Delta, is_removal: bool) -> Result<()> {
-        self.reported.insert(delta.table);
+        self.has_reported = true;
         let (name, schema) = (name.to_owned(), self.schema(delta.table)?);
         self.reporter.send(Report::Write(Write::Rows(Rows { name, schema, delta, is_removal })))
     }
@@ -192,15 +259,10 @@ impl Stores {
         self.report(name, Delta::new(table, delta.upserts.clone(), Vec::new()), false)
     }
 
-    fn void_reports(&mut self, table: TableRef) {
-        if self.reported.contains(&table) {
-            self.mark_rewritten(table);
-        }
-    }
-
-    fn mark_rewritten(&mut self, table: TableRef) {
-        self.rewritten
-            .extend(self.writer.name(table).ok().filter(|_| self.writer.is_published(table)).map(str::to_owned));
+    /// Has the derived tables that read a generation built again.
+    pub fn mark_rewritten(&mut self, table: TableRef) {
+        let is_read = self.writer.is_published(table) || self.writer.is_promoted(table);
+        self.rewritten.extend(self.writer.name(table).ok().filter(|_| is_read).map(str::to_owned));
     }
 }
 
@@ -233,15 +295,14 @@ impl TableStore for Stores {
     }
 
     fn truncate(&mut self, table: TableRef) -> Result<()> {
-        match self.input_name(table).filter(|_| self.writer.rows(table) != Ok(0)) {
-            Some(_) if self.writer.spec(table)?.layout.is_member() => self.mark_rewritten(table),
-            Some(_) => {
-                self.reported.insert(table);
-                self.reporter.send(Report::Write(Write::Truncate { table }))?;
-            }
-            None => {}
-        }
         self.dictionary.iter_mut().for_each(|dictionary| dictionary.observe_truncate(table));
+        if self.writer.spec(table)?.layout.is_member() {
+            return self.moving(&[table], |writer| writer.truncate(table));
+        }
+        if self.input_name(table).is_some() && self.writer.rows(table) != Ok(0) {
+            self.has_reported = true;
+            self.reporter.send(Report::Write(Write::Truncate { table }))?;
+        }
         self.writer.truncate(table)
     }
 }

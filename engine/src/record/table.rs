@@ -45,6 +45,9 @@ pub struct ReplicaRecord {
     pub origin: Origin,
     /// Of the settings that shape its rows.
     pub signature: String,
+    /// They are others than those that the published generation was made under.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_new_settings: bool,
     pub lineage: Lineage,
     /// The source table as the published generation last knew it.
     pub source: Option<SourceTable>,
@@ -187,6 +190,7 @@ impl ReplicaRecord {
             source_name: source_name.to_owned(),
             target: target.to_owned(),
             signature: String::new(),
+            has_new_settings: false,
             lineage: Lineage::default(),
             source: None,
             copy: None,

@@ -123,7 +123,7 @@ impl<'a> Committer<'a> {
         let can = if let Write::Rows(rows) = &write {
             self.derived.can_observe_early(rows)
         } else {
-            !self.derived.is_building()
+            !self.derived.is_building() && !matches!(write, Write::Moved(_))
         };
         if !can || !self.has_committed {
             return Ok(Some(write));
@@ -136,6 +136,7 @@ impl<'a> Committer<'a> {
         match write {
             Write::Rows(rows) if rows.name == EXCEPTIONS_NAME => self.exceptions.apply(rows.delta),
             Write::Rows(rows) => self.derived.observe(rows),
+            Write::Moved(moved) => self.derived.observe_moved(&moved),
             Write::Truncate { table } => self.derived.observe_truncate(table),
             Write::ForgetExceptions(is_chosen) => {
                 forget_exceptions(&mut self.exceptions, self.record.exceptions(), is_chosen)

@@ -164,7 +164,7 @@ impl<'a> Open<'a> {
         );
         let records = committer.record().derived.clone();
         Ok(async move {
-            let reports = comparing.await?;
+            let reports: Vec<_> = comparing.await?.into_iter().map(|(report, _)| report).collect();
             let differing = reports.iter().filter(|report| !report.is_equal());
             let differing = differing
                 .filter_map(|it| Some((it.table.clone(), records.get(&it.table)?.lifecycle.published)))

@@ -22,6 +22,7 @@ use alluvia_model::{
 };
 use alluvia_pipeline::{Derivation, DerivedPlan, TablePlan};
 use alluvia_query::Session;
+use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -50,6 +51,9 @@ pub enum Subject {
     },
 }
 
+/// A table's report, with the keys of its wrong rows if reading those again would put it right.
+pub type Judged = (TableReport, Option<RecordBatch>);
+
 /// One table's two sides.
 struct Comparison {
     table: String,
@@ -65,7 +69,7 @@ pub async fn compare(
     parallelism: usize,
     memory_bytes: usize,
     scratch: PathBuf,
-) -> Result<Vec<TableReport>> {
+) -> Result<Vec<Judged>> {
     std::fs::create_dir_all(&scratch).context(ErrorKind::Transient, format!("cannot create {}", scratch.display()))?;
     let mut reports = Vec::new();
     for subject in subjects {
@@ -96,13 +100,13 @@ pub async fn compare(
             comparison.run(parallelism, memory_bytes / 2, &scratch).await
         };
         let damaged = |damage| TableReport { table: name.clone(), damage: Some(damage), ..TableReport::default() };
-        let mut report = match compare_one.await {
-            Ok(report) => report,
+        let (mut report, keys) = match compare_one.await {
+            Ok(judged) => judged,
             // The error does not say which side it is of.
             Err(error) => match damage_of(&checkpoint, own.clone()).await? {
-                Some(damage) => damaged(damage),
-                None if is_derived && (has_damage || reports.iter().any(|it: &TableReport| it.damage.is_some())) => {
-                    damaged(error.cause.what)
+                Some(damage) => (damaged(damage), None),
+                None if is_derived && (has_damage || reports.iter().any(|it: &Judged| it.0.damage.is_some())) => {
+                    (damaged(error.cause.what), None)
                 }
                 None => return Err(error.within(format!("verifying `{name}`"))),
             },
@@ -114,7 +118,8 @@ pub async fn compare(
         if expires_unseen {
             report.excuse_missing();
         }
-        reports.push(report);
+        let keys = keys.filter(|_| report.damage.is_none());
+        reports.push((report, keys));
     }
     Ok(reports)
 }
@@ -141,7 +146,8 @@ impl Comparison {
         plan: Arc<TablePlan>,
     ) -> Result<Self> {
         let key = naming_columns(&plan.rows().schema);
-        let names = names(&plan.rows().schema, &key);
+        let kept_key = plan.can_repair().then(|| plan.shaped().arrow().project(&key).map(Arc::new)).transpose()?;
+        let names = Names { kept_key, ..names(&plan.rows().schema, &key) };
         let (ranges, source) = (snapshot.ranges(&source, RANGE_BYTES).await?, Arc::new(source));
         let ranges = ranges.into_iter().map(|range| Origin::Source {
             snapshot: snapshot.clone(),
@@ -189,7 +195,7 @@ impl Comparison {
         Self { table, names, parts }
     }
 
-    async fn run(self, parallelism: usize, memory_bytes: usize, scratch: &Path) -> Result<TableReport> {
+    async fn run(self, parallelism: usize, memory_bytes: usize, scratch: &Path) -> Result<Judged> {
         // The warehouse's side takes no connection.
         let at_once = parallelism + 1;
         let (mut sums, mut occupied) = (<[Checksums; 2]>::default(), Vec::new());
@@ -203,7 +209,7 @@ impl Comparison {
         let report = TableReport { table: self.table, rows: expected.rows(), ..TableReport::default() };
         let differing = expected.differing(&stored);
         if differing.is_empty() {
-            return Ok(report);
+            return Ok((report, None));
         }
         occupied.retain(|(_, buckets)| buckets.overlaps(&differing));
         let rows = expected.rows_in(&differing) + stored.rows_in(&differing);
@@ -230,5 +236,5 @@ fn naming_columns(schema: &TableSchema) -> Vec<usize> {
 
 fn names(schema: &TableSchema, key: &[usize]) -> Names {
     let values: Vec<_> = schema.columns.iter().map(|column| column.name.clone()).collect();
-    Names { key: key.iter().map(|at| values[*at].clone()).collect(), values }
+    Names { key: key.iter().map(|at| values[*at].clone()).collect(), values, kept_key: None }
 }

@@ -11,17 +11,23 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use alluvia_disk::{Spill, SpillFile, record};
 use alluvia_model::{Context, ErrorKind, Key, Result, hash_rows};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::Judged;
 use super::checksums::Buckets;
 use super::report::{Difference, Fault, MAX_EXAMPLES, TableReport};
 use super::rows::{Compared, Side, Tally};
 
 const MEMORY_PER_ROW: u64 = 160;
 const MAX_FILES: u64 = 256;
+/// A repair reads the rows of so many keys while the stream waits. With more, the table is copied beside it.
+const MAX_KEYS: usize = 20_000;
 const MAX_VALUE_CHARS: usize = 80;
 const DIGEST_BYTES: usize = 8;
 const SPILLING: &str = "cannot keep the rows that differ in the state folder";
@@ -31,11 +37,14 @@ const SPILLING: &str = "cannot keep the rows that differ in the state folder";
 pub struct Names {
     pub key: Vec<String>,
     pub values: Vec<String>,
+    /// The key's columns, if the keys at fault are wanted.
+    pub kept_key: Option<SchemaRef>,
 }
 
 pub struct Suspects {
     buckets: Buckets,
     names: Names,
+    converter: Option<RowConverter>,
     /// Judging takes it.
     spill: Mutex<Option<Spill<Row>>>,
     readings: AtomicU32,
@@ -58,9 +67,11 @@ struct Row {
     /// One for each column.
     digests: Vec<u8>,
     name: Vec<u8>,
+    /// The columns that name it, in Arrow's row format, if keys are kept.
+    encoded: Vec<u8>,
 }
 
-record!(Row { reading, side, key, digests, name });
+record!(Row { reading, side, key, digests, name, encoded });
 
 /// What is left of one key on one side.
 #[derive(Default)]
@@ -76,21 +87,36 @@ impl Suspects {
     pub fn new(buckets: Buckets, rows: u64, names: Names, memory_bytes: usize, scratch: &Path) -> Result<Self> {
         let count = (rows * MEMORY_PER_ROW).div_ceil(memory_bytes as u64).clamp(1, MAX_FILES);
         let spill = Spill::new(scratch, count as usize, 0).context(ErrorKind::Transient, SPILLING)?;
-        Ok(Self { buckets, names, spill: Some(spill).into(), readings: AtomicU32::new(0), whole: Mutex::default() })
+        let fields = |key: &SchemaRef| key.fields().iter().map(|it| SortField::new(it.data_type().clone())).collect();
+        let converter = names.kept_key.as_ref().map(|key| RowConverter::new(fields(key))).transpose()?;
+        Ok(Self {
+            buckets,
+            names,
+            converter,
+            spill: Some(spill).into(),
+            readings: AtomicU32::new(0),
+            whole: Mutex::default(),
+        })
     }
 
     pub fn reading(self: &Arc<Self>, side: Side) -> Reading {
         Reading { suspects: self.clone(), number: self.readings.fetch_add(1, Ordering::Relaxed), side }
     }
 
-    pub fn judge(&self, mut report: TableReport) -> Result<TableReport> {
-        let mut examples = BTreeMap::new();
+    /// Also gives the keys at fault, if they are wanted and not too many.
+    pub fn judge(&self, mut report: TableReport) -> Result<Judged> {
+        let (mut examples, mut keys) = (BTreeMap::new(), self.converter.as_ref().map(|_| BTreeMap::new()));
         for file in self.spill.lock().take().into_iter().flat_map(Spill::into_files) {
-            file.and_then(|mut file| self.judge_file(&mut file, &mut report, &mut examples))
+            file.and_then(|mut file| self.judge_file(&mut file, &mut report, &mut examples, &mut keys))
                 .context(ErrorKind::Transient, SPILLING)?;
         }
         report.examples = examples.values().flat_map(|sides| self.describe(sides)).take(MAX_EXAMPLES).collect();
-        Ok(report)
+        let (Some(keys), Some(converter), Some(schema)) = (keys, &self.converter, &self.names.kept_key) else {
+            return Ok((report, None));
+        };
+        let parser = converter.parser();
+        let columns = converter.convert_rows(keys.values().map(|key| parser.parse(key)))?;
+        Ok((report, Some(RecordBatch::try_new(schema.clone(), columns)?)))
     }
 
     fn judge_file(
@@ -98,6 +124,7 @@ impl Suspects {
         file: &mut SpillFile<Row>,
         report: &mut TableReport,
         examples: &mut BTreeMap<Key, [Unmatched; 2]>,
+        keys: &mut Option<BTreeMap<Key, Vec<u8>>>,
     ) -> io::Result<()> {
         let mut surplus = HashMap::<(Key, u64), i64>::new();
         self.read(file, |row| {
@@ -115,12 +142,17 @@ impl Suspects {
             report.different += different;
             report.missing += missing;
             report.extra += extra;
+            keys.iter_mut().for_each(|keys| drop(keys.insert(key, Vec::new())));
+            keys.take_if(|keys| keys.len() > MAX_KEYS);
             examples.insert(key, sides);
             if examples.len() > MAX_EXAMPLES {
                 examples.pop_last();
             }
         }
-        self.read(file, |row| {
+        self.read(file, |mut row| {
+            if let Some(encoded) = keys.as_mut().and_then(|keys| keys.get_mut(&row.key)) {
+                *encoded = std::mem::take(&mut row.encoded);
+            }
             let side = examples.get_mut(&row.key).map(|sides| &mut sides[row.side as usize]);
             if let Some(side) = side.filter(|side| side.hash == xxh3_64(&row.digests)) {
                 side.example = Some(row);
@@ -165,13 +197,14 @@ impl Tally for Reading {
         }
         let hashes: Vec<_> = rows.values.chunks(1).map(|column| hash_rows(column, rows.count)).try_collect()?;
         let texts: Vec<_> = rows.key.iter().map(|column| ArrayFormatter::try_new(column, &SHOWN)).try_collect()?;
+        let encoded = self.suspects.converter.as_ref().map(|it| it.convert_columns(&rows.key)).transpose()?;
         let mut spilled = Vec::with_capacity(keys.len());
         for (at, key) in keys {
             let digests = hashes.iter().flat_map(|column| (column[at] as u64).to_le_bytes()).collect();
             let named = self.suspects.names.key.iter().zip(&texts);
             let name = named.map(|(name, text)| format!("{name}={}", shorten(&text.value(at).to_string()))).join(", ");
-            let row = Row { reading: self.number, side: self.side as u8, key, digests, name: name.into() };
-            spilled.push(row);
+            let encoded = encoded.as_ref().map(|all| all.row(at).data().to_vec()).unwrap_or_default();
+            spilled.push(Row { reading: self.number, side: self.side as u8, key, digests, name: name.into(), encoded });
         }
         // A reading that has given way may still be running when the rows are judged.
         if let Some(spill) = &mut *self.suspects.spill.lock() {
@@ -211,7 +244,7 @@ mod tests {
             sums.add(&compared(rows)).unwrap();
             sums
         });
-        let names = Names { key: vec!["id".into()], values: ["id", "a", "b"].map(String::from).into() };
+        let names = Names { key: vec!["id".into()], values: ["id", "a", "b"].map(String::from).into(), kept_key: None };
         let (buckets, scratch) = (expected_sums.differing(&stored_sums), tempfile::tempdir().unwrap());
         let rows = expected_sums.rows_in(&buckets) + stored_sums.rows_in(&buckets);
         let suspects = Arc::new(Suspects::new(buckets, rows, names, 4096, scratch.path()).unwrap());
@@ -221,7 +254,7 @@ mod tests {
             reading.add(&compared(rows)).unwrap();
             reading.finish();
         }
-        suspects.judge(TableReport { table: "t".into(), rows: expected_sums.rows(), ..Default::default() }).unwrap()
+        suspects.judge(TableReport { table: "t".into(), rows: expected_sums.rows(), ..Default::default() }).unwrap().0
     }
 
     #[test]

@@ -233,12 +233,23 @@ impl TablePlan {
             && self.source.identity_indices().into_iter().all(|slot| self.is_findable_by(slot))
     }
 
+    /// Whether a wrong row can be put right by reading its key again.
+    pub fn can_repair(&self) -> bool {
+        let is_keyed = matches!(self.rows.schema.identity, Identity::Key(_));
+        is_keyed && self.can_resume() && !(self.is_append_only || self.needs_key_check() || self.expires_by_ingestion())
+    }
+
     /// The distinct old and new keys of shaped changes: as the source has them, and as stored.
     pub fn source_keys(&self, shaped: &Changes) -> Result<(RecordBatch, Vec<Key>)> {
         let positions = self.rows.schema.identity_indices();
         let all = new_and_old(shaped)?.project(&positions)?;
         let mut seen = HashSet::new();
         let distinct = keep_rows(&all, keys_of(all.columns())?.into_iter().map(|key| seen.insert(key)).collect())?;
+        self.name_keys(&distinct)
+    }
+
+    /// Shaped key columns as the source has them, and the stored keys. [`Self::can_resume`] must hold.
+    pub fn name_keys(&self, distinct: &RecordBatch) -> Result<(RecordBatch, Vec<Key>)> {
         let source = self.source.identity_indices().into_iter().map(|at| &self.source.columns[at]);
         let fields = source.map(|column| Field::new(&column.name, column.kind.arrow(), true)).collect_vec();
         let named =

@@ -22,7 +22,7 @@ use crate::TablePlan;
 use crate::batch::{PIECE_BYTES, batch_of, in_pieces, instants, same_instant, select};
 
 /// `_valid_from`, `_valid_to` and `_is_current`.
-const ADDED: usize = 3;
+pub(super) const ADDED: usize = 3;
 
 /// Commit times, moved on by a microsecond where one is not after the last.
 #[derive(Default)]
@@ -87,8 +87,14 @@ impl<'a> History<'a> {
 
     /// Closes every current version without looking any up, for when the key is another and does not tell them apart.
     /// Each piece gets a time of its own, or it would replace the closed versions of the last.
-    pub fn close_all(&self, clock: &mut Clock, at: Micros, store: &mut dyn TableStore) -> Result<()> {
-        for rows in in_pieces(self.current(store)?) {
+    pub fn close_all(
+        &self,
+        clock: &mut Clock,
+        at: Micros,
+        memory_bytes: usize,
+        store: &mut dyn TableStore,
+    ) -> Result<()> {
+        for rows in in_pieces(self.current(store)?, memory_bytes) {
             let rows = rows?;
             let (count, mut columns) = (rows.num_rows(), rows.columns()[..rows.num_columns() - 2].to_vec());
             let latest = max(columns[columns.len() - 1].as_primitive::<TimestampMicrosecondType>());

@@ -1,5 +1,6 @@
 //! One generation of a replicated table: changes in, netted writes out.
 
+mod amend;
 mod chain;
 mod collision;
 mod difference;
@@ -10,7 +11,9 @@ mod generate;
 mod history;
 mod keyed;
 mod keyless;
+mod normal;
 mod recover;
+mod repair;
 mod shape;
 mod sources;
 mod takeover;
@@ -34,8 +37,10 @@ use self::sources::{Provisional, Sources};
 use crate::TablePlan;
 use crate::batch::{batch_of, concat_changes, in_pieces, pieces, same_instant};
 
+pub use normal::Normal;
+pub use repair::Repair;
 pub use shape::Shaped;
-pub use takeover::{Gap, Takeover};
+pub use takeover::{Gap, Takeover, Unmatched};
 
 /// Changes are netted this many bytes at a time, which keeps each array far below Arrow's 2 GiB.
 const NETTED_BYTES: usize = 512 << 20;
@@ -129,12 +134,13 @@ impl Replica {
         &mut self,
         expired: Batches,
         at: Micros,
+        memory_bytes: usize,
         companions: &Companions<'_>,
         store: &mut dyn TableStore,
     ) -> Result<()> {
         let Some(history) = History::of(&self.plan, companions, &self.clock) else { return Ok(()) };
         let time = self.clock.pass(at);
-        in_pieces(expired.map(|rows| self.plan.live(&rows?)))
+        in_pieces(expired.map(|rows| self.plan.live(&rows?)), memory_bytes)
             .try_for_each(|rows| history.write_at(&rows?, true, time, &mut self.pace, store))
     }
 
@@ -142,6 +148,7 @@ impl Replica {
         &mut self,
         point: LogPoint,
         committed_at: Micros,
+        memory_bytes: usize,
         companions: &mut Companions<'_>,
         store: &mut dyn TableStore,
     ) -> Result<()> {
@@ -152,7 +159,8 @@ impl Replica {
         let history = History::of(&plan, companions, &self.clock);
         if history.is_some() || plan.deleted_at.is_some() {
             let time = self.clock.tick(point, committed_at);
-            for rows in in_pieces(scan_all(store, self.table, &plan.rows().schema)?.map(|rows| plan.live(&rows?))) {
+            let live = scan_all(store, self.table, &plan.rows().schema)?.map(|rows| plan.live(&rows?));
+            for rows in in_pieces(live, memory_bytes) {
                 let rows = rows?;
                 if let Some(history) = &history {
                     history.write_at(&rows, true, time, &mut self.pace, store)?;

@@ -18,6 +18,12 @@ use crate::plan::DELETED_AT_ID;
 
 pub struct Takeover<'a> {
     pub previous: Option<(TableRef, Arc<TableSchema>)>,
+    /// Between the previous generation and this one, if they were compared already.
+    pub unmatched: Option<Unmatched<'a>>,
+    /// Likewise between the history's current versions and this generation.
+    pub unmatched_versions: Option<Unmatched<'a>>,
+    /// The previous generation was brought to this one's rows, and has kept its soft-deleted ones.
+    pub is_amended: bool,
     /// The changes table does not have the events that led to the previous generation.
     pub changes_is_new: bool,
     /// The history table has been written under another key.
@@ -31,6 +37,9 @@ pub struct Takeover<'a> {
     pub scratch: &'a Path,
     pub memory_bytes: usize,
 }
+
+/// Scans, as [`super::Normal`] gives them, the rows that only the old side (0) or only the new side (1) has.
+pub type Unmatched<'a> = &'a dyn Fn(usize) -> Batches;
 
 /// A stretch of time, up to the takeover, of which the log did not tell everything.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +68,12 @@ impl Replica {
         };
         let new_rows = |store: &dyn TableStore| scan_all(store, table, schema).map(live);
         let difference = Difference { schema, width: plan.width(), scratch, memory_bytes: *memory_bytes };
-        let old_rows = |previous, store: &dyn TableStore| self.previous_rows(previous, true, store);
+        let old_rows = |previous, store: &dyn TableStore| match takeover.unmatched {
+            Some(scan) => Ok(scan(0)),
+            None => self.previous_rows(previous, true, store),
+        };
+        let changed_rows =
+            |store: &dyn TableStore| takeover.unmatched.map_or_else(|| new_rows(store), |scan| Ok(live(scan(1))));
         let mut differs = None;
 
         if let Some(mut events) = Events::of(&plan, companions) {
@@ -77,34 +91,36 @@ impl Replica {
                 Some(previous) => {
                     let report =
                         |op: Op, rows: &RecordBatch, store: &mut dyn TableStore| record(op.into(), rows, store);
-                    differs = Some(difference.find(|store| old_rows(previous, store), new_rows, store, report)?);
+                    differs = Some(difference.find(|store| old_rows(previous, store), changed_rows, store, report)?);
                 }
-                None => in_pieces(new_rows(store)?).try_for_each(|rows| record(Event::Read, &rows?, store))?,
+                None => in_pieces(new_rows(store)?, *memory_bytes)
+                    .try_for_each(|rows| record(Event::Read, &rows?, store))?,
             }
         }
         let missed_since = match (history_gap, previous, differs) {
             (None, ..) | (Some(Gap { is_certain: false, .. }), _, Some(false)) => None,
-            (Some(Gap { is_certain: false, since }), Some(previous), None) => {
-                difference.find(|store| old_rows(previous, store), new_rows, store, |_, _, _| Ok(()))?.then_some(*since)
-            }
+            (Some(Gap { is_certain: false, since }), Some(previous), None) => difference
+                .find(|store| old_rows(previous, store), changed_rows, store, |_, _, _| Ok(()))?
+                .then_some(*since),
             (Some(gap), ..) => Some(gap.since),
         };
         if let Some(history) = History::of(&plan, companions, &self.clock) {
             if takeover.history_is_rekeyed {
-                history.close_all(&mut self.clock, at, store)?;
+                history.close_all(&mut self.clock, at, *memory_bytes, store)?;
             }
             let time = self.clock.pass(at);
+            let known = takeover.unmatched_versions.filter(|_| !takeover.history_is_rekeyed);
             difference.find(
-                |store| history.current(store),
-                new_rows,
+                |store| known.map_or_else(|| history.current(store), |scan| Ok(scan(0))),
+                |store| known.map_or_else(|| new_rows(store), |scan| Ok(scan(1))),
                 store,
                 |op, rows, store| history.write_at(rows, op == Op::Delete, time, &mut self.pace, store),
             )?;
             missed_since.into_iter().try_for_each(|since| history.write_gap(since, time, store))?;
         }
         match (previous, plan.deleted_at) {
-            (Some(previous), Some(deleted_at)) => {
-                self.carry_deleted(previous, deleted_at, at, takeover.accepts_loss, store)
+            (Some(previous), Some(deleted_at)) if !takeover.is_amended => {
+                self.carry_deleted(previous, deleted_at, &takeover, store)
             }
             _ => Ok(()),
         }
@@ -133,14 +149,13 @@ impl Replica {
         &self,
         previous: &(TableRef, Arc<TableSchema>),
         deleted_at: usize,
-        at: Micros,
-        accepts_loss: bool,
+        &Takeover { at, accepts_loss, memory_bytes, .. }: &Takeover<'_>,
         store: &mut dyn TableStore,
     ) -> Result<()> {
         let schema = &self.plan.rows().schema;
         let mut added = schema.identity_indices();
         added.retain(|at| previous.1.index_of(schema.columns[*at].id).is_none());
-        for rows in in_pieces(self.previous_rows(previous, false, store)?) {
+        for rows in in_pieces(self.previous_rows(previous, false, store)?, memory_bytes) {
             // A row that has no value in a new key's column cannot be told from the others.
             let rows = rows?;
             let has_key = |row: usize| added.iter().all(|at| rows.column(*at).is_valid(row));

@@ -1,6 +1,7 @@
 //! Writing some of a pipeline's tables. Each generation has one writer, and writers may work on different threads.
 
 mod salvage;
+mod versions;
 mod withhold;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -70,7 +71,8 @@ impl Writer {
 
     fn take_up(&mut self, table: TableRef, Entry { name, visible, progress, mut damage }: Entry) -> Result<()> {
         let (is_published, is_withheld) = (visible.is_some(), visible.is_some() && progress.is_some());
-        let version = progress.or(visible).ok_or_else(|| unknown(table))?;
+        let shared = progress.clone().zip(visible.as_deref()).map(|(own, shown)| versions::sharing_files(own, shown));
+        let version = shared.or(progress).or(visible).ok_or_else(|| unknown(table))?;
         let index = self.indexes.reopen(table, &version);
         match index.as_ref().map(|index| index.cover(&version)) {
             Some(Err(error)) if error.kind == ErrorKind::Recopy => damage = Some(error),

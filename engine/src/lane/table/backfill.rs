@@ -11,7 +11,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::state::{Backfill, Copy, Generation, Job, Stage};
+use super::compare::Comparisons;
+use super::soundness::Examiner;
+use super::state::{Backfill, Comparing, Copy, Generation, Job, Stage};
 use super::view::Table;
 use crate::config::Entry;
 use crate::lane::range::{RangeEnd, RangeJob, Throttle};
@@ -26,6 +28,8 @@ pub enum Product {
     Copied(usize, RangeEnd),
     /// The copy would put fewer rows or values in place of those that the warehouse has.
     Forgotten(Cause),
+    /// With how many rounds that has taken.
+    Compared(Box<Comparisons>, u32),
 }
 
 /// `None` if its copy was abandoned meanwhile.
@@ -125,6 +129,8 @@ impl Table<'_> {
             is_seamless: false,
             needs: Needs::default(),
             stage: Stage::AwaitingSnapshot { since: env.runtime.instant() },
+            comparing: Comparing::Unbegun,
+            awaits_worker: false,
             cancel: CancellationToken::new().drop_guard(),
         })));
         Ok(())
@@ -154,7 +160,10 @@ impl Table<'_> {
     }
 
     /// Its copy's next job, for a worker.
-    pub fn next_work(&mut self, throttle: &Arc<Throttle>) -> Result<Work> {
+    pub fn next_work(&mut self, throttle: &Arc<Throttle>, examiner: &Arc<Examiner>) -> Result<Work> {
+        if let Some(table) = self.state.running().filter(|it| it.awaits_worker).map(|it| it.generation.table) {
+            return self.compare(table, examiner.clone());
+        }
         let (workers, replaced) = (self.env.config.copy.parallelism(), self.record.not_to_lose().cloned());
         let (Some(Copy::Running(backfill)), Some(copy)) = (&mut self.state.copy, &self.record.copy) else {
             return Err(Error::bug("a worker was given a table with no copy"));
@@ -197,6 +206,10 @@ impl Table<'_> {
     }
 
     pub fn take_product(&mut self, table: TableRef, product: Product) -> Result<()> {
+        if let Product::Compared(found, rounds) = product {
+            self.state.backfill_mut(table)?.comparing = Comparing::Done { found, rounds };
+            return Ok(());
+        }
         let (Stage::Copying { snapshot, jobs, busy }, Some(copy)) =
             (&mut self.state.backfill_mut(table)?.stage, &mut self.record.copy)
         else {
@@ -208,6 +221,7 @@ impl Table<'_> {
                 jobs.extend((0..ranges.len()).map(Job::Copy));
                 copy.ranges = ranges.into_iter().map(|range| (range, false)).collect();
             }
+            Product::Compared(..) => {}
             Product::Forgotten(cause) => return Err(self.on_forgotten(cause)),
             Product::Copied(at, RangeEnd::GaveWay) => jobs.push_back(Job::Copy(at)),
             Product::Copied(at, RangeEnd::Outgrown(needs)) => {

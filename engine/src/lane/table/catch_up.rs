@@ -5,12 +5,12 @@
 //! in the spool, so reading those keys again under C2 makes the generation exact at C2. Replaying the log over the
 //! mixed ranges instead would not do: it cannot mend left-out values or rows that moved between ranges.
 
-use alluvia_model::{Changes, Delta, LogPoint, Result, Snapshot, TableRef, TableStore};
+use alluvia_model::{Changes, Delta, Error, LogPoint, Result, Snapshot, SourceTable, TableRef, TableStore};
 use arrow::array::RecordBatch;
 use arrow::compute::{concat_batches, filter_record_batch};
 
 use super::merge::split_at;
-use super::state::Stage;
+use super::state::{Comparing, Stage};
 use super::view::Table;
 use crate::lane::range::read_keys;
 
@@ -20,6 +20,7 @@ impl Table<'_> {
         let backfill = self.state.backfill_mut(table)?;
         // Before any change is replayed, since one would replace both rows of a key.
         if matches!(backfill.stage, Stage::Replaying { segment: 0, .. })
+            && matches!(backfill.comparing, Comparing::Unbegun)
             && let Some(collision) = backfill.generation.plan.key_collision()
             && self.stores.writer().has_duplicate_keys(table)?
         {
@@ -44,8 +45,8 @@ impl Table<'_> {
                 self.reread(table, &*snapshot, &split_at(&spooled, snapshot.point()).0).map(|()| None)
             }
             &Stage::Replaying { from, .. } => {
-                if is_drained {
-                    backfill.stage = Stage::Direct { from };
+                if is_drained && !self.awaits_comparison(table)? {
+                    self.state.backfill_mut(table)?.stage = Stage::Direct { from };
                     self.stream.cut_at(from);
                 }
                 Ok(Some((spooled, from)))
@@ -56,7 +57,7 @@ impl Table<'_> {
 
     /// Replaces every row that these changes touched with what the snapshot has under its key.
     fn reread(&mut self, table: TableRef, snapshot: &dyn Snapshot, touched: &[Changes]) -> Result<()> {
-        let (plan, source, runtime) = (self.plan(table)?, self.copy()?.source.clone(), &self.env.runtime);
+        let plan = self.plan(table)?;
         let (mut batches, mut deletes) = (Vec::new(), Vec::new());
         for changes in touched {
             let (source_keys, keys) = plan.source_keys(changes)?;
@@ -70,21 +71,39 @@ impl Table<'_> {
         let none = RecordBatch::new_empty(plan.rows().schema.arrow());
         self.stores.apply(Delta::new(table, none, seen.into_iter().collect()))?;
 
-        // The spool may lack the rows' large values, so the source's own row size decides how many fit in memory.
-        let row_bytes = (source.estimated_bytes / source.estimated_rows.max(1)).max(256);
-        let chunk = (self.env.memory.pending as u64 / row_bytes).clamp(16, 50_000) as usize;
-        for start in (0..keys.num_rows()).step_by(chunk) {
-            let keys = keys.slice(start, chunk.min(keys.num_rows() - start));
-            let mut rows = Vec::new();
-            for read in self.env.unless_given_up(read_keys(runtime, snapshot, &source, keys))? {
-                let (batch, exceptions) = plan.shape_rows(read)?;
-                self.record_exceptions(&exceptions)?;
-                rows.push(batch);
-            }
-            let shaped = concat_batches(&plan.shaped().arrow(), &rows)?;
-            let upserts = self.fit(table, |plan| plan.fit_rows(&shaped))?;
+        for keys in self.in_chunks(table, &keys)? {
+            let upserts = self.read_again(table, snapshot, keys)?;
             self.stores.apply(Delta::new(table, upserts, Vec::new()))?;
         }
         Ok(())
+    }
+
+    /// As many keys at a time as have room for their rows. Only the source's own row size tells of its large values.
+    pub(super) fn in_chunks(&self, table: TableRef, keys: &RecordBatch) -> Result<Vec<RecordBatch>> {
+        let source = self.known_source(table)?;
+        let row_bytes = (source.estimated_bytes / source.estimated_rows.max(1)).max(256);
+        let chunk = (self.env.memory.pending as u64 / row_bytes).clamp(16, 50_000) as usize;
+        Ok((0..keys.num_rows()).step_by(chunk).map(|at| keys.slice(at, chunk.min(keys.num_rows() - at))).collect())
+    }
+
+    /// The rows that the snapshot has under these keys of the source, as the generation stores them.
+    pub(super) fn read_again(
+        &mut self,
+        table: TableRef,
+        snapshot: &dyn Snapshot,
+        keys: RecordBatch,
+    ) -> Result<RecordBatch> {
+        let (plan, mut rows) = (self.plan(table)?, Vec::new());
+        for read in self.env.unless_given_up(read_keys(&self.env.runtime, snapshot, self.known_source(table)?, keys))? {
+            let (batch, exceptions) = plan.shape_rows(read)?;
+            self.record_exceptions(&exceptions)?;
+            rows.push(batch);
+        }
+        let shaped = concat_batches(&plan.shaped().arrow(), &rows)?;
+        self.fit(table, |plan| plan.fit_rows(&shaped))
+    }
+
+    fn known_source(&self, table: TableRef) -> Result<&SourceTable> {
+        self.source_of(table).ok_or_else(|| Error::bug(format!("{table} has no source")))
     }
 }

@@ -110,7 +110,7 @@ impl Table<'_> {
             Err(error) if error.kind.stops_one_table() => {
                 let what = error.cause.what;
                 tracing::warn!(table = self.record.label(), "its changes go unrecorded until it is copied: {what}");
-                self.stores.rollback_to(savepoint);
+                self.stores.rollback_to(savepoint)?;
                 self.end_following();
                 Ok(())
             }

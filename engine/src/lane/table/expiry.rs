@@ -39,11 +39,12 @@ impl Table<'_> {
         let entry = self.entry()?;
         self.record.lineage.expired = Some(due);
         let (plan, at) = (entry.compile(source, &mut self.record.lineage)?, self.stream.time_reached());
+        let memory_bytes = self.env.memory.bulk;
         self.write_with(table, |live, companions, stores| {
             live.set_plan(plan.clone());
             let Some(horizon) = plan.horizon() else { return Ok(()) };
             let removed = stores.remove_passed(table, horizon)?;
-            live.replica.close_versions(removed, at, companions, stores)
+            live.replica.close_versions(removed, at, memory_bytes, companions, stores)
         })
     }
 

@@ -68,8 +68,9 @@ impl Table<'_> {
         if !self.state.is_live(table) {
             return Err(Error::recopy("it was truncated"));
         }
+        let memory_bytes = self.env.memory.bulk;
         self.write_with(table, |live, companions, stores| {
-            live.replica.truncate(point, committed_at, companions, stores)
+            live.replica.truncate(point, committed_at, memory_bytes, companions, stores)
         })
     }
 

@@ -99,7 +99,9 @@ impl Table<'_> {
             self.forget_exceptions(|_| true)?;
             self.record.origin = entry.settings.origin.clone();
         }
-        Ok(std::mem::replace(&mut self.record.signature, entry.signature()) != self.record.signature)
+        let is_edited = std::mem::replace(&mut self.record.signature, entry.signature()) != self.record.signature;
+        self.record.has_new_settings |= is_edited;
+        Ok(is_edited)
     }
 
     /// The published generation and its plan, unless this release or this file cannot go on from its rows.

@@ -8,6 +8,7 @@ use alluvia_model::{Bookmark, Cause, Changes, Error, LogPoint, Snapshot, SourceT
 use alluvia_pipeline::{Needs, Replica, TablePlan};
 use tokio_util::sync::DropGuard;
 
+use super::compare::Comparisons;
 use crate::spool::Spool;
 
 #[derive(Default)]
@@ -51,6 +52,9 @@ pub(super) struct Backfill {
     /// What the numbers that it has read and not stored have needed.
     pub needs: Needs,
     pub stage: Stage,
+    pub comparing: Comparing,
+    /// A worker is to compare it before more is replayed.
+    pub awaits_worker: bool,
     /// Stops its workers.
     pub cancel: DropGuard,
 }
@@ -79,6 +83,13 @@ pub(super) enum Stage {
     Direct {
         from: LogPoint,
     },
+}
+
+/// How far a copy has been compared with what it replaces.
+pub(super) enum Comparing {
+    Unbegun,
+    Running,
+    Done { found: Box<Comparisons>, rounds: u32 },
 }
 
 #[derive(Clone, Copy)]
@@ -230,7 +241,8 @@ impl Running {
 
     /// How many workers its copy has, if it has a job for another.
     pub fn busy_workers(&self) -> Option<usize> {
-        let Stage::Copying { jobs, busy, .. } = &self.running()?.stage else { return None };
+        let backfill = self.running()?;
+        let Stage::Copying { jobs, busy, .. } = &backfill.stage else { return backfill.awaits_worker.then_some(0) };
         (!jobs.is_empty()).then_some(*busy)
     }
 
@@ -239,7 +251,8 @@ impl Running {
     pub fn catching_up(&self, reached: LogPoint) -> Option<TableRef> {
         let can_advance = |backfill: &&Backfill| match &backfill.stage {
             Stage::Rereading { snapshot, .. } => snapshot.point() <= reached,
-            stage => matches!(stage, Stage::Replaying { .. }),
+            Stage::Replaying { .. } => !backfill.awaits_worker && !matches!(backfill.comparing, Comparing::Running),
+            _ => false,
         };
         self.running().filter(can_advance).map(|backfill| backfill.generation.table)
     }

@@ -1,10 +1,15 @@
 //! Putting a filled generation in place of the published one, at a commit.
 
-use alluvia_model::{Error, ErrorKind, LogPoint, Micros, Result, TableRef};
-use alluvia_pipeline::{Companions, Gap, Needs, Takeover};
+use std::sync::Arc;
 
+use alluvia_iceberg::Comparison;
+use alluvia_model::{Error, ErrorKind, LogPoint, Micros, Result, TableRef};
+use alluvia_pipeline::{Companions, Gap, Lineage, Needs, TablePlan, Takeover, Unmatched};
+
+use super::compare::Comparisons;
 use super::state::Copy;
 use super::view::Table;
+use crate::lane::stores::Promotion;
 use crate::lifecycle::{Phase, Trigger, Until, cause_of};
 use crate::record::{Companion, CompanionKind, Divergence, PerCompanion, ReplicaRecord};
 
@@ -12,6 +17,8 @@ use crate::record::{Companion, CompanionKind, Divergence, PerCompanion, ReplicaR
 pub struct Swap {
     pub table: TableRef,
     companions: PerCompanion<Option<TableRef>>,
+    /// The generation that it replaces has been given its rows, so it goes on with that one's files.
+    is_amended: bool,
 }
 
 impl Table<'_> {
@@ -23,10 +30,14 @@ impl Table<'_> {
         if !self.state.is_copy(table) {
             return Ok(None);
         }
-        self.adopt_later_lineage(table)?;
+        if let Some((plan, lineage)) = self.later_plan(table)? {
+            self.state.generation_mut(table)?.set_plan(plan);
+            self.copy()?.lineage = lineage;
+        }
         let is_asked_for =
             self.record.accepts_loss || matches!(self.record.lifecycle.phase, Phase::Filling { beside_live: true, .. });
-        let salvages = self.damage().is_some() || (is_asked_for && self.record.has_companions());
+        let is_in_doubt = is_asked_for && self.record.has_companions() && !self.is_found_sound(table);
+        let salvages = self.damage().is_some() || is_in_doubt;
         let taken = match self.try_to_take_over(table, point, salvages) {
             Err(error) if error.kind == ErrorKind::Recopy && !salvages => self.try_to_take_over(table, point, true),
             taken => taken,
@@ -35,7 +46,7 @@ impl Table<'_> {
             Err(error) if error.kind.stops_one_table() => {
                 self.fail_copy(cause_of(&error), Until::Reloaded).map(|()| None)
             }
-            taken => Ok(Some(Swap { table, companions: taken? })),
+            taken => taken.map(Some),
         }
     }
 
@@ -50,48 +61,40 @@ impl Table<'_> {
     }
 
     /// A diverged table may have given its companions columns since the copy began, and they must keep them.
-    fn adopt_later_lineage(&mut self, table: TableRef) -> Result<()> {
-        let (entry, generation) = (self.entry()?, self.state.generation_mut(table)?);
-        let ReplicaRecord { lineage, copy: Some(copy), divergence: Some(_), .. } = self.record else { return Ok(()) };
-        let mut later = lineage.clone();
+    pub(super) fn later_plan(&self, table: TableRef) -> Result<Option<(Arc<TablePlan>, Lineage)>> {
+        let ReplicaRecord { lineage, copy: Some(copy), divergence: Some(_), .. } = &*self.record else {
+            return Ok(None);
+        };
+        let (own, mut later) = (self.plan(table)?, lineage.clone());
         (later.decoding, later.expired) = (copy.lineage.decoding.clone(), copy.lineage.expired.clone());
-        later.make_room(&generation.plan, &Needs::default());
-        if let Ok(plan) = entry.compile(&copy.source, &mut later)
-            && plan.rows() == generation.plan.rows()
-        {
-            generation.set_plan(plan);
-            copy.lineage = later;
-        }
-        Ok(())
+        later.make_room(&own, &Needs::default());
+        let plan = self.entry()?.compile(&copy.source, &mut later).ok();
+        Ok(plan.filter(|plan| plan.rows() == own.rows()).map(|plan| (plan, later)))
     }
 
     /// Changes nothing if it fails, as the companions may be those of a table that stays live.
-    fn try_to_take_over(
-        &mut self,
-        table: TableRef,
-        point: LogPoint,
-        salvages: bool,
-    ) -> Result<PerCompanion<Option<TableRef>>> {
+    fn try_to_take_over(&mut self, table: TableRef, point: LogPoint, salvages: bool) -> Result<Swap> {
         let (next_seq, stored) = (self.record.next_seq, self.record.stored());
         let savepoint = self.stores.writer().savepoint(stored.into_iter().map(|(_, table)| table).chain([table]));
         let mut companions = PerCompanion::default();
         let taken = self.take_over(table, point, salvages, &mut companions);
         if taken.is_err() {
-            self.stores.rollback_to(savepoint);
+            self.stores.rollback_to(savepoint)?;
             companions.into_iter().flatten().for_each(|created| self.stores.writer_mut().discard(created));
             self.record.next_seq = next_seq;
         }
-        taken.map(|()| companions)
+        taken.map(|is_amended| Swap { table, companions, is_amended })
     }
 
-    /// With `salvages`, the stored tables are first read for what they have lost.
+    /// With `salvages`, the stored tables are first read for what they have lost. Says whether the previous generation was
+    /// amended.
     fn take_over(
         &mut self,
         table: TableRef,
         point: LogPoint,
         salvages: bool,
         companions: &mut PerCompanion<Option<TableRef>>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let plan = self.plan(table)?;
         let losses = if salvages { self.salvage(&plan)? } else { Vec::new() };
         let is_usable = |table: &TableRef| !losses.contains(&(*table, false));
@@ -141,7 +144,17 @@ impl Table<'_> {
             };
         }
 
+        let Comparisons { rows, versions, .. } =
+            if salvages { Comparisons::default() } else { self.settled_comparisons(table)? };
+        let rows = rows.filter(|(stored, _)| Some(*stored) == previous);
+        let versions = versions.filter(|(stored, _)| Some(*stored) == companions.history);
+        let is_amended = rows.as_ref().map_or(Ok(false), |rows| self.amend(table, rows, at))?;
+        let scan = |(_, found): (_, Comparison)| move |side| found.scan(side);
+        let (rows, versions) = (rows.map(scan), versions.map(scan));
         let takeover = Takeover {
+            unmatched: rows.as_ref().map(|scan| scan as Unmatched<'_>),
+            unmatched_versions: versions.as_ref().map(|scan| scan as Unmatched<'_>),
+            is_amended,
             previous: previous.map(|old| self.stores.schema(old).map(|schema| (old, schema))).transpose()?,
             changes_is_new: record.companions_on().changes != companions.changes,
             history_is_rekeyed,
@@ -156,21 +169,26 @@ impl Table<'_> {
         let (next_seq, format_point) = (&mut self.record.next_seq, &|point| self.stream.source().format_point(point));
         let replica = &mut self.state.generation_mut(table)?.replica;
         latest.into_iter().for_each(|latest| replica.resume_history(latest));
-        replica.take_over(takeover, &mut Companions { changes, history, next_seq, format_point }, self.stores)
+        replica.take_over(takeover, &mut Companions { changes, history, next_seq, format_point }, self.stores)?;
+        Ok(is_amended)
     }
 
-    pub fn promote(&mut self, Swap { table, companions }: Swap) -> Result<()> {
+    pub fn promote(&mut self, Swap { table, companions, is_amended }: Swap) -> Result<()> {
         let (Some(Copy::Running(backfill)), Some(copy)) = (self.state.copy.take(), self.record.copy.take()) else {
             return Err(Error::bug("swapping a table with no copy"));
         };
         self.stop_following();
         (self.state.live, self.state.restarts) = (Some(backfill.generation), 0);
-        self.stores.writer_mut().promote(table)?;
+        // After an edit, the derived tables and their row stores may have values that the file now hides.
+        let is_edited = std::mem::take(&mut self.record.has_new_settings);
+        let unamended = if is_edited { Promotion::Rewritten } else { Promotion::Replaced };
+        let previous = self.record.lifecycle.published();
+        self.stores.promote(table, previous, if is_amended { Promotion::Amended } else { unamended })?;
         let name = self.env.source.qualify(&self.record.source_name);
         self.env.namespace.take_origin(table.id, (&self.record.target, &self.record.origin), name);
         for (known, written) in self.record.companions.as_mut().zip(companions) {
             if let Some(new) = written.filter(|new| known.is_none_or(|known| known.table != *new)) {
-                self.stores.writer_mut().promote(new)?;
+                self.stores.promote(new, known.map(|known| known.table), unamended)?;
             }
             let table = written.or(known.map(|known| known.table));
             table.into_iter().try_for_each(|table| self.stores.set_withheld(table, false))?;

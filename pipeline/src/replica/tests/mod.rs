@@ -158,8 +158,10 @@ impl Rig {
     }
 
     fn truncate(&mut self, point: u64, at: Micros) {
-        self.with_companions(|replica, companions, store| replica.truncate(LogPoint(point), at, companions, store))
-            .unwrap();
+        self.with_companions(|replica, companions, store| {
+            replica.truncate(LogPoint(point), at, 1024, companions, store)
+        })
+        .unwrap();
     }
 
     /// Copies the source into a new generation that takes over.
@@ -178,6 +180,9 @@ impl Rig {
         let (folder, changes_is_new) = (tempfile::tempdir().unwrap(), self.next_seq == 1);
         let takeover = Takeover {
             previous,
+            unmatched: None,
+            unmatched_versions: None,
+            is_amended: false,
             changes_is_new,
             history_is_rekeyed: false,
             gaps: [None; 2],

@@ -184,6 +184,9 @@ impl KeyIndex {
         let mut state = self.state.lock();
         state.runs.retain(|run| run.live_entries() > 0);
         let sound = state.runs.iter().filter(|run| !run.is_damaged());
+        if let Some(inherited) = sound.clone().find(|run| !run.is_named_for(self.signature)) {
+            return vec![inherited.clone()];
+        }
         let by_size: Vec<_> = sound.map(|run| (run.live_entries(), run)).sorted_by_key(|(live, _)| *live).collect();
         if by_size.len() <= MAX_RUNS {
             let wasteful = by_size.iter().find(|(live, run)| run.len() > SHED_FROM_ENTRIES.max(2 * live));

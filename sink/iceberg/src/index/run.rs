@@ -15,7 +15,7 @@ use alluvia_disk::{RunFile, RunFileWriter};
 use alluvia_model::{Key, Result};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::store::Shared;
+use super::store::{Shared, prefix};
 use crate::files::{FileId, StoredFile};
 use crate::storage;
 
@@ -83,7 +83,7 @@ pub struct Run {
     pub sources: Vec<Source>,
     file: RunFile,
     is_damaged: AtomicBool,
-    _path: RunPath,
+    path: RunPath,
 }
 
 /// Removes its file when it is dropped, except at shutdown.
@@ -146,8 +146,13 @@ impl Run {
         Some(Self::new(file, path, fingerprints.into_iter().map(source).collect()))
     }
 
+    /// Whether the next process would find it as a run of the index that has this signature.
+    pub(super) fn is_named_for(&self, signature: u64) -> bool {
+        self.path.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix(signature)))
+    }
+
     fn new(file: RunFile, path: RunPath, sources: Vec<Source>) -> Self {
-        Self { sources, file: file.with_index_in_memory(), is_damaged: false.into(), _path: path }
+        Self { sources, file: file.with_index_in_memory(), is_damaged: false.into(), path }
     }
 
     fn entry_blocks(&self) -> usize {

@@ -54,7 +54,7 @@ fn signature(table: TableRef, shape: &Shape) -> Option<u64> {
     Some(xxh3_64(format!("{FORMAT_VERSION} {table} {key_fields:?}").as_bytes()))
 }
 
-fn prefix(signature: u64) -> String {
+pub(super) fn prefix(signature: u64) -> String {
     format!("{signature:016x}-")
 }
 
@@ -90,6 +90,14 @@ impl IndexStore {
         let state = State { runs: Vec::new(), may_have_gaps: true };
         let kept = kept.filter(|kept| kept.signature == signature).cloned();
         kept.or_else(|| Some(Arc::new(KeyIndex { shared: self.shared.clone(), signature, state: state.into() })))
+    }
+
+    /// The index of a generation that has taken another's files. It uses that one's runs until they are written again.
+    pub fn inherit(&self, table: TableRef, shape: &Shape, earlier: Option<&KeyIndex>) -> Option<Arc<KeyIndex>> {
+        let index = self.index(table, shape, None)?;
+        index.state.lock().runs.extend(earlier.into_iter().flat_map(|earlier| earlier.state.lock().runs.clone()));
+        self.shared.ask_for_merge(&index);
+        Some(index)
     }
 
     /// The index of a table that an earlier process wrote, with what is left of its runs.

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod commits;
+mod comparison;
 mod damage;
 mod files;
 mod lease;

@@ -1,0 +1,169 @@
+//! Where the source is read again, only the rows that differ are written, and nothing is built again.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, from_value};
+
+use crate::support::{Pipeline, Postgres};
+use crate::verify::tamper;
+
+const SHOP: &str = "
+    create table customers (id int primary key, name text);
+    create table orders (id int primary key, customer_id int, total int);
+    create table visits (customer_id int, page text); alter table visits replica identity full;
+    insert into customers select g, 'name ' || g from generate_series(1, 20) g;
+    insert into orders select g, g % 20 + 1, g from generate_series(1, 200) g;
+    insert into visits select g % 20 + 1, 'home' from generate_series(1, 60) g";
+
+const FILE: &str = "
+    tables:
+      public.customers: { partition_by: day(_ingested_at) }
+      public.orders: { changes: true, history: true, soft_delete: true }
+      public.visits: {}
+    denormalize:
+      wide:
+        from: orders
+        columns: [total]
+        join: { customer: { table: customers, match: { customer_id: id }, columns: [name], flatten: true } }
+    materialized_views:
+      spent: { sql: 'select customer_name, sum(total) as total from wide group by 1' }
+      pages: { sql: 'select page, count(*) as n from visits group by 1' }
+      ops: { sql: 'select _op as op, count(*) as n from orders_changes group by 1' }";
+
+const DERIVED: [&str; 4] = ["wide", "spent", "pages", "ops"];
+
+fn data_files(pipeline: &Pipeline, table: &str) -> BTreeSet<String> {
+    let files: Value =
+        pipeline.pyiceberg(table, "result = [task.file.file_path for task in table.scan().plan_files()]");
+    from_value(files).unwrap()
+}
+
+fn rows(pipeline: &Pipeline, query: &str) -> String {
+    pipeline.duckdb(query).into_iter().map(|row| row.join(" ")).collect::<Vec<_>>().join(", ")
+}
+
+/// Those since the first copy.
+fn events(pipeline: &Pipeline) -> String {
+    rows(
+        pipeline,
+        "select _op || coalesce(' ' || id || '=' || total, '') from orders_changes where _seq > 200 order by _seq",
+    )
+}
+
+/// `verify` holds the derived tables against their definitions.
+#[track_caller]
+fn assert_right_and_not_rebuilt(pipeline: &Pipeline) {
+    DERIVED.iter().fold(pipeline.cli(&["verify"]).ok(), |output, table| output.says(&format!("{table}: equal")));
+    let status = pipeline.status();
+    assert_eq!(DERIVED.map(|table| status.find(table).unwrap().generation), [Some(1); 4]);
+    let columns = "select id, customer_id, total";
+    let current = rows(pipeline, &format!("{columns} from orders_history where _is_current order by id"));
+    assert_eq!(current, rows(pipeline, &format!("{columns} from orders where _deleted_at is null order by id")));
+}
+
+#[test]
+fn a_lost_slot_a_rewrite_and_a_reload_write_only_the_rows_that_differ() {
+    let pg = Postgres::with(SHOP);
+    let pipeline = pg.pipeline(&format!("{FILE}\n    warehouse: {{ location: ./warehouse, recluster: false }}"));
+    pipeline.once();
+    let tables = ["customers", "orders", "visits", "wide"];
+    let files = tables.map(|table| data_files(&pipeline, table));
+    let ingested = || rows(&pipeline, "select id, _ingested_at from customers where id > 1 order by id");
+    let first_ingested = ingested();
+
+    pg.sql("select pg_drop_replication_slot('alluvia_shop')");
+    pg.sql(
+        "update customers set name = 'Ann' where id = 1; update orders set total = 0 where id = 5;
+         delete from orders where id = 6; insert into orders values (201, 2, 7);
+         delete from visits where ctid = '(0,1)'; insert into visits values (3, 'cart'), (3, 'cart')",
+    );
+    let daemon = pipeline.start_synced();
+    assert_eq!(tables.map(|table| pipeline.table(table).generation), [Some(2), Some(2), Some(2), Some(1)]);
+    assert_eq!(events(&pipeline), "gap, insert 201=7, update 5=0, delete 6=6");
+
+    // The writes before the rewrite have reached the derived tables, and are taken back with the table.
+    pg.sql(
+        "update orders set total = 1 where id = 7; update customers set name = 'Bo' where id = 1;
+         alter table orders alter total type int using case id when 8 then 0 else total end;
+         alter table customers alter name type text using name || ''",
+    );
+    daemon.wait_status("it is copied again", |status| status.find("orders").unwrap().generation > Some(2));
+    daemon.sync();
+    pipeline.cli(&["reload", "--all"]).ok();
+    daemon.stop();
+    pg.sql("update orders set total = 2 where id = 9; delete from visits where page = 'cart'");
+    pipeline.once();
+
+    assert!(events(&pipeline).ends_with("delete 6=6, update 7=1, gap, update 8=0, update 9=2"));
+    assert_eq!(rows(&pipeline, "select id from orders where _deleted_at is not null"), "6");
+    assert_eq!(ingested(), first_ingested);
+    for (table, before) in tables.into_iter().zip(files) {
+        assert!(data_files(&pipeline, table).is_superset(&before), "`{table}` was written again");
+    }
+    pipeline.assert_replica("visits");
+    assert_right_and_not_rebuilt(&pipeline);
+}
+
+#[test]
+fn a_repair_reads_and_writes_only_the_wrong_keys() {
+    let pg = Postgres::with(SHOP);
+    let pipeline = pg.pipeline(FILE);
+    pipeline.once();
+    let files = data_files(&pipeline, "orders");
+    let append = "
+        row = table.scan(row_filter='id = 4').to_arrow()
+        table.append(pa.concat_tables([row, row.set_column(0, row.field(0), pa.array([900], pa.int32()))]))
+        result = None";
+    tamper(&pipeline, "orders", "row.update({7: {'total': 0}, 8: {'id': 999}}.get(row['id'], {}))");
+    pipeline.pyiceberg("orders", append);
+
+    let daemon = pipeline.start_synced();
+    pipeline.cli(&["verify", "--repair"]).ok().says("orders: repaired");
+    assert_eq!(daemon.metric("alluvia_copies_total", &[]).unwrap_or_default(), 0.0);
+    assert!(data_files(&pipeline, "orders").is_superset(&files));
+    let repairs = "select _op || coalesce(' ' || id, '') from orders_changes where _seq > 200 order by 1";
+    assert_eq!(rows(&pipeline, repairs), "delete 900, delete 999, gap, insert 8, update 4, update 7");
+    assert_eq!(rows(&pipeline, "select id from orders where _deleted_at is not null order by id"), "900, 999");
+    assert_right_and_not_rebuilt(&pipeline);
+}
+
+#[test]
+fn a_member_that_joins_is_truncated_or_is_reloaded_rebuilds_nothing() {
+    let tenant = |name: &str| {
+        format!(
+            "create schema {name}; create table {name}.orders (id int primary key, total int);
+             create table {name}.visits (page text); alter table {name}.visits replica identity full;
+             insert into {name}.orders select g, g from generate_series(1, 10) g;
+             insert into {name}.visits values ('home'), ('home'), ('cart');"
+        )
+    };
+    let pg = Postgres::with(&(tenant("t_1") + &tenant("t_2")));
+    let pipeline = pg.pipeline(
+        r#"
+        tables:
+          t_*.orders: { target: orders, origin: { tenant: "{schema}" }, changes: true }
+          t_*.visits: { target: visits, origin: { tenant: "{schema}" } }
+        denormalize:
+          wide: { from: orders, nest: { visits: { table: visits, match: { tenant: tenant }, columns: [page] } } }
+        materialized_views:
+          totals: { sql: 'select tenant, max(total) as most from orders group by 1' }
+          pages: { sql: 'select page, count(*) as n from visits group by 1' }
+          ops: { sql: 'select tenant, count(*) as n from orders_changes group by 1' }"#,
+    );
+    pipeline.once();
+    let derived = ["wide", "totals", "pages", "ops"];
+    let generations = || {
+        let status = pipeline.status();
+        derived.map(|table| status.find(table).unwrap().generation)
+    };
+    let before = generations();
+    pg.sql(&(tenant("t_3") + "truncate t_1.orders, t_1.visits"));
+    pipeline.once();
+    pg.sql("alter table t_2.orders alter total type int using total * 2");
+    pipeline.cli(&["reload", "t_3.visits"]).ok();
+
+    assert_eq!(generations(), before);
+    assert_eq!(rows(&pipeline, "from totals order by 1"), "t_2 20, t_3 10");
+    assert_eq!(rows(&pipeline, "from pages order by 1"), "cart 2, home 4");
+    derived.iter().fold(pipeline.cli(&["verify"]).ok(), |output, table| output.says(&format!("{table}: equal")));
+}
