@@ -11,11 +11,14 @@ from typing import NoReturn
 import arguments
 import memory
 import partitions
+import repair
 import summary
 from measure import WRAPPER, Failure
 from workloads import Bench
 
 PATIENCE_SECONDS = 1800
+# The workloads that are not methods of `Bench`.
+ELSEWHERE = memory.WORKLOADS | partitions.WORKLOADS | {"repair": repair.repair}
 
 
 def give_up(*_: object) -> NoReturn:
@@ -31,8 +34,7 @@ def attempt(bench: Bench, name: str, results: summary.Results) -> None:
             bench.kept.close()
         elif arguments.CONTINUES[name] not in results:
             raise Failure(f"it goes on from {arguments.CONTINUES[name]}, which failed")
-        apart = memory.WORKLOADS | partitions.WORKLOADS
-        results[name] = apart[name](bench) if name in apart else getattr(bench, name)()
+        results[name] = ELSEWHERE[name](bench) if name in ELSEWHERE else getattr(bench, name)()
         print(results[name].markdown())
     except Failure as failure:
         print(f"Failed: {failure}")

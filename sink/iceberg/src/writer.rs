@@ -2,6 +2,7 @@
 
 mod gather;
 mod salvage;
+mod versions;
 mod withhold;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -72,7 +73,8 @@ impl Writer {
 
     fn take_up(&mut self, table: TableRef, Entry { name, visible, progress, mut damage }: Entry) -> Result<()> {
         let (is_published, is_withheld) = (visible.is_some(), visible.is_some() && progress.is_some());
-        let version = progress.or(visible).ok_or_else(|| unknown(table))?;
+        let shared = progress.clone().zip(visible.as_deref()).map(|(own, shown)| versions::sharing_files(own, shown));
+        let version = shared.or(progress).or(visible).ok_or_else(|| unknown(table))?;
         let index = self.indexes.reopen(table, &version);
         match index.as_ref().map(|index| index.cover(&version)) {
             Some(Err(error)) if error.kind == ErrorKind::Recopy => damage = Some(error),
