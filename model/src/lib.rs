@@ -18,6 +18,7 @@ mod nan;
 mod replay;
 mod schema;
 mod setting;
+mod size;
 mod source;
 mod source_table;
 mod source_type;
@@ -46,13 +47,14 @@ pub use nan::with_one_nan;
 pub use replay::{Bookmark, Replay};
 pub use schema::{Column, ColumnId, ColumnType, Comparison, Identity, MAX_PRECISION, TableSchema, UTC};
 pub use setting::{Entries, Interval, Lifetime, Located, Secret, Size, edit_hint, near_miss, split_scheme};
+pub use size::{row_bytes, split_by_size, value_bytes};
 pub use source::{
     Claim, CopyPart, CopyRange, LogEnd, Request, Snapshot, Source, SourceCatalog, SourceLog, SourceSnapshots, Standing,
     Wanted,
 };
 pub use source_table::{Shapeless, SourceTable};
 pub use source_type::SourceType;
-pub use store::{Batches, Delta, Fetched, SourceRows, StoredRows, TableStore};
+pub use store::{Batches, Delta, Fetched, MAX_PIECE_BYTES, SourceRows, StoredRows, TableStore};
 pub use survey::{Inspection, Period, Reference, Survey};
 pub use table::{TableId, TableRef, TableState};
 pub use union::{Conflict, conflict, union_schema};

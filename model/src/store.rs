@@ -2,7 +2,10 @@
 
 use arrow::array::RecordBatch;
 
-use crate::{Deferred, Generated, Key, Result, Rows, TableRef};
+use crate::{Deferred, Generated, Key, Result, Rows, TableRef, row_bytes};
+
+/// A larger piece would save few files.
+pub const MAX_PIECE_BYTES: usize = 32 << 20;
 
 /// Netted changes to one table. Rows already stored are removed first, and then `upserts` are added, all of them.
 #[derive(Clone, Debug)]
@@ -40,6 +43,23 @@ pub trait StoredRows {
     /// The given columns, by ascending position, of the rows that have these distinct keys. The caller bounds the
     /// memory by how many it asks for.
     fn fetch(&self, table: TableRef, keys: &[Key], columns: &[usize]) -> Result<Fetched>;
+
+    /// As [`Self::fetch`], but `None` if the rows take more than `max_bytes`. It stops reading as soon as that shows.
+    fn fetch_within(
+        &self,
+        table: TableRef,
+        keys: &[Key],
+        columns: &[usize],
+        max_bytes: usize,
+    ) -> Result<Option<Fetched>> {
+        let fetched = self.fetch(table, keys, columns)?;
+        Ok((row_bytes(fetched.rows.columns(), 0..fetched.rows.num_rows()) <= max_bytes).then_some(fetched))
+    }
+
+    /// How many bytes of rows an operator should read back or build before it hands them on.
+    fn piece_bytes(&self) -> usize {
+        MAX_PIECE_BYTES
+    }
 
     /// The given columns, by ascending position, of every row as it is now. Later writes do not show in it, and it
     /// may be read on another thread.

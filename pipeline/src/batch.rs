@@ -3,18 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use alluvia_model::{Changes, Micros, OldRows, Result, TableSchema, UTC, UnchangedValues};
+use alluvia_model::{Changes, Micros, OldRows, Result, TableSchema, UTC, UnchangedValues, split_by_size};
+pub use alluvia_model::{row_bytes, value_bytes};
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, TimestampMicrosecondArray, UInt32Array,
+    Array, ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, TimestampMicrosecondArray, UInt32Array,
 };
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
-use arrow::datatypes::DataType;
+use arrow::compute::{concat_batches, filter_record_batch, interleave, take_record_batch};
 use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 
-/// How many bytes of rows are built or read back before they are handed on.
-pub const PIECE_BYTES: usize = 32 << 20;
+/// A larger value is not worth a copy that only moves it.
+const SHARED_FROM_BYTES: usize = 1 << 20;
 
 pub fn batch_of(schema: &TableSchema, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(schema.arrow(), columns)?)
@@ -26,6 +26,14 @@ pub fn select(columns: &[ArrayRef], positions: &[usize]) -> Vec<ArrayRef> {
 
 pub fn take_rows(rows: &RecordBatch, picks: impl IntoIterator<Item = usize>) -> Result<RecordBatch> {
     Ok(take_record_batch(rows, &UInt32Array::from_iter_values(picks.into_iter().map(|row| row as u32)))?)
+}
+
+/// The values that each array and row name.
+pub fn pick(arrays: &[&dyn Array], picks: &[(usize, usize)]) -> Result<ArrayRef> {
+    match *picks {
+        [(at, row)] if value_bytes(arrays[at], row..row + 1) > SHARED_FROM_BYTES => Ok(arrays[at].slice(row, 1)),
+        _ => Ok(interleave(arrays, picks)?),
+    }
 }
 
 pub fn keep_rows(rows: &RecordBatch, keep: BooleanBuffer) -> Result<RecordBatch> {
@@ -106,34 +114,22 @@ pub fn new_and_old(changes: &Changes) -> Result<RecordBatch> {
     concat_rows(std::iter::once(changes.rows.clone()).chain(old).collect())
 }
 
-/// About how many bytes the values in `rows` take. Unlike Arrow's measure, it ignores what a slice does not show.
-pub fn value_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
-    let span = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
-    match array.data_type() {
-        DataType::Utf8 => 4 * rows.len() + span(array.as_string::<i32>().value_offsets()).len(),
-        DataType::Binary => 4 * rows.len() + span(array.as_binary::<i32>().value_offsets()).len(),
-        DataType::List(_) => {
-            let list = array.as_list::<i32>();
-            4 * rows.len() + value_bytes(list.values(), span(list.value_offsets()))
-        }
-        DataType::Struct(_) => row_bytes(array.as_struct().columns(), rows),
-        other => other.primitive_width().unwrap_or(1) * rows.len(),
-    }
-}
-
-pub fn row_bytes(columns: &[ArrayRef], rows: Range<usize>) -> usize {
-    columns.iter().map(|column| value_bytes(column, rows.clone())).sum()
-}
-
 pub fn batch_bytes(rows: &RecordBatch) -> usize {
     row_bytes(rows.columns(), 0..rows.num_rows())
 }
 
-/// Splits items into consecutive ranges that weigh about `limit`. No items give one empty range.
+/// The rows that alone take more than `limit`.
+pub fn large_rows(columns: &[ArrayRef], limit: usize) -> Vec<usize> {
+    let ranges = split_by_size(columns, 0..columns.first().map_or(0, |first| first.len()), limit);
+    ranges.into_iter().filter(|(_, bytes)| *bytes > limit).map(|(rows, _)| rows.start).collect()
+}
+
+/// Splits items into consecutive ranges that weigh about `limit`. A heavier item is alone in its range. No items give
+/// one empty range.
 pub fn pieces(weights: impl IntoIterator<Item = usize>, limit: usize) -> Vec<Range<usize>> {
     let (mut pieces, mut piece, mut total) = (Vec::new(), 0..0, 0);
     for weight in weights {
-        if total >= limit {
+        if total >= limit || (weight > limit && !piece.is_empty()) {
             let next = piece.end..piece.end;
             pieces.push(std::mem::replace(&mut piece, next));
             total = 0;
@@ -176,9 +172,12 @@ impl BatchBuffer {
     }
 }
 
-/// The same rows in batches of about [`PIECE_BYTES`].
-pub fn in_pieces(mut batches: impl Iterator<Item = Result<RecordBatch>>) -> impl Iterator<Item = Result<RecordBatch>> {
-    let mut pile = BatchBuffer::new(PIECE_BYTES);
+/// The same rows in batches of about `piece_bytes`.
+pub fn in_pieces(
+    mut batches: impl Iterator<Item = Result<RecordBatch>>,
+    piece_bytes: usize,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    let mut pile = BatchBuffer::new(piece_bytes);
     std::iter::from_fn(move || {
         while !pile.is_full() {
             match batches.next() {

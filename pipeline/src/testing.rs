@@ -12,6 +12,7 @@ use arrow::compute::{cast, concat_batches};
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 
+use crate::batch::batch_bytes;
 use crate::batch::{batch_of, show_value};
 use crate::config::TableConfig;
 use crate::{Lineage, Origin, Placeholders, TablePlan, TableSettings};
@@ -102,6 +103,10 @@ pub struct MemoryStore {
     pub scans: std::cell::Cell<usize>,
     /// Every scan fails.
     pub is_damaged: bool,
+    /// In place of the usual size of a piece.
+    pub piece_bytes: Option<usize>,
+    /// The most bytes that one fetch has given or one delta has had.
+    pub largest_batch: std::cell::Cell<usize>,
 }
 
 #[derive(Clone)]
@@ -140,6 +145,21 @@ impl StoredRows for MemoryStore {
         Ok(Fetched { rows: concat_batches(&table.schema.arrow(), rows)?.project(columns)?, key_indices })
     }
 
+    fn fetch_within(
+        &self,
+        table: TableRef,
+        keys: &[Key],
+        columns: &[usize],
+        max_bytes: usize,
+    ) -> Result<Option<Fetched>> {
+        let fetched = Some(self.fetch(table, keys, columns)?).filter(|it| batch_bytes(&it.rows) <= max_bytes);
+        Ok(fetched.inspect(|it| self.largest_batch.update(|most| most.max(batch_bytes(&it.rows)))))
+    }
+
+    fn piece_bytes(&self) -> usize {
+        self.piece_bytes.unwrap_or(alluvia_model::MAX_PIECE_BYTES)
+    }
+
     fn scan(&self, table: TableRef, columns: &[usize]) -> Result<Batches> {
         if self.is_damaged {
             return Err(Error::recopy("a file is damaged"));
@@ -153,6 +173,7 @@ impl StoredRows for MemoryStore {
 
 impl TableStore for MemoryStore {
     fn apply(&mut self, delta: Delta) -> Result<()> {
+        self.largest_batch.update(|most| most.max(batch_bytes(&delta.upserts)));
         *self.written.entry(delta.table).or_default() += delta.upserts.num_rows() + delta.deletes.len();
         let table = self.tables.get_mut(&delta.table).unwrap();
         assert_eq!(delta.upserts.schema(), table.schema.arrow());

@@ -22,6 +22,20 @@ impl StoredRows for Stores {
         self.writer.fetch(table, keys, columns)
     }
 
+    fn fetch_within(
+        &self,
+        table: TableRef,
+        keys: &[Key],
+        columns: &[usize],
+        max_bytes: usize,
+    ) -> Result<Option<Fetched>> {
+        self.writer.fetch_within(table, keys, columns, max_bytes)
+    }
+
+    fn piece_bytes(&self) -> usize {
+        self.writer.piece_bytes()
+    }
+
     fn scan(&self, table: TableRef, columns: &[usize]) -> Result<Batches> {
         match self.replicated.get(&table) {
             Some(name) => self.writer.sink().scan(name, columns),

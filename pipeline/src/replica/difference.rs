@@ -6,7 +6,7 @@ use alluvia_model::{Batches, Identity, Key, Op, Result, TableSchema, TableStore,
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 
-use crate::batch::{BatchBuffer, PIECE_BYTES, keep_rows, select};
+use crate::batch::{BatchBuffer, keep_rows, select};
 use crate::store::{Address, Store, io_error};
 
 pub struct Difference<'a> {
@@ -48,7 +48,7 @@ impl Difference<'_> {
         }
 
         let mut differs = false;
-        let mut buffers = [Op::Insert, Op::Update, Op::Delete].map(|op| (op, BatchBuffer::new(PIECE_BYTES)));
+        let mut buffers = [Op::Insert, Op::Update, Op::Delete].map(|op| (op, BatchBuffer::new(store.piece_bytes())));
         let mut sort = |rows: Option<(&RecordBatch, Vec<Option<Op>>)>, store: &mut dyn TableStore| -> Result<()> {
             for (op, buffer) in &mut buffers {
                 if let Some((rows, ops)) = &rows {

@@ -33,7 +33,7 @@ pub struct Logged<'a> {
     pub frame: &'a Frame,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Doubts {
     /// The rows whose read values still stand: each one's key as shown, and those columns.
     watched: HashMap<Key, (String, Vec<ColumnId>)>,

@@ -9,6 +9,12 @@ use crate::batch::{batch_bytes, concat_rows};
 /// How many keys to ask for at once. It starts small and follows the size of the rows that come back.
 pub struct Pace(usize);
 
+pub struct Budget {
+    pub bytes: usize,
+    /// So many keys are covered whatever their rows take.
+    pub least: usize,
+}
+
 pub struct Found {
     pub rows: RecordBatch,
     /// For each key that the budget covered, its row.
@@ -22,20 +28,24 @@ impl Default for Pace {
 }
 
 impl Pace {
-    /// Fetches the rows of the first keys, two at least if there are two, until they fill the budget.
+    /// Fetches the rows of the first keys, until they fill the budget.
     pub fn fetch(
         &mut self,
         stored: &dyn StoredRows,
         table: TableRef,
         keys: &[Key],
         columns: &[usize],
-        budget: usize,
+        Budget { bytes: budget, least }: Budget,
     ) -> Result<Found> {
         let (mut batches, mut positions, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
-        while batches.is_empty() || (positions.len() < keys.len() && bytes < budget) {
+        while batches.is_empty() || (positions.len() < keys.len() && (bytes < budget || positions.len() < least)) {
             let start = positions.len();
             let asked = &keys[start..keys.len().min(start + self.0)];
-            let fetched = stored.fetch(table, asked, columns)?;
+            let most = if asked.len() > 1 { budget } else { usize::MAX };
+            let Some(fetched) = stored.fetch_within(table, asked, columns, most)? else {
+                self.0 = asked.len().div_ceil(8);
+                continue;
+            };
             positions.resize(start + asked.len(), None);
             for key in fetched.key_indices {
                 positions[start + key as usize] = Some(rows);
@@ -43,7 +53,7 @@ impl Pace {
             }
             let size = batch_bytes(&fetched.rows);
             if let Some(each) = size.checked_div(fetched.rows.num_rows()) {
-                self.0 = (budget / 2 / each.max(1)).clamp(2, self.0.max(asked.len() * 32));
+                self.0 = (budget / 2 / each.max(1)).clamp(1, self.0.max(asked.len() * 32));
             } else {
                 self.0 = self.0.max(asked.len() * 2).min(self.0.max(4096));
             }

@@ -11,15 +11,15 @@ use alluvia_model::{
     Batches, Delta, Key, LogPoint, Micros, Result, TableRef, TableSchema, TableStore, hash_rows, keys_of,
 };
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::compute::{filter_record_batch, interleave, max};
+use arrow::compute::{filter_record_batch, max};
 use arrow::datatypes::TimestampMicrosecondType;
 use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
 
-use super::fetch::Pace;
+use super::fetch::{Budget, Pace};
 use super::{Companions, additions, as_companion, scan_all};
 use crate::TablePlan;
-use crate::batch::{PIECE_BYTES, batch_of, in_pieces, instants, same_instant, select};
+use crate::batch::{batch_of, in_pieces, instants, large_rows, pick, pieces, row_bytes, same_instant, select};
 
 /// `_valid_from`, `_valid_to` and `_is_current`.
 const ADDED: usize = 3;
@@ -88,7 +88,7 @@ impl<'a> History<'a> {
     /// Closes every current version without looking any up, for when the key is another and does not tell them apart.
     /// Each piece gets a time of its own, or it would replace the closed versions of the last.
     pub fn close_all(&self, clock: &mut Clock, at: Micros, store: &mut dyn TableStore) -> Result<()> {
-        for rows in in_pieces(self.current(store)?) {
+        for rows in in_pieces(self.current(store)?, store.piece_bytes()) {
             let rows = rows?;
             let (count, mut columns) = (rows.num_rows(), rows.columns()[..rows.num_columns() - 2].to_vec());
             let latest = max(columns[columns.len() - 1].as_primitive::<TimestampMicrosecondType>());
@@ -154,7 +154,8 @@ impl<'a> History<'a> {
                 wanted_by.push(row);
             }
         }
-        let found = pace.fetch(store, self.table, &wanted, &(0..=rows.len()).collect_vec(), PIECE_BYTES)?;
+        let (columns, least) = ((0..=rows.len()).collect_vec(), 1 + usize::from(is_resumed(0)));
+        let found = pace.fetch(store, self.table, &wanted, &columns, Budget { bytes: store.piece_bytes(), least })?;
         let count = wanted_by.get(found.positions.len()).copied().unwrap_or(outcomes.len());
 
         let width = self.plan.width();
@@ -200,14 +201,33 @@ impl<'a> History<'a> {
             return Ok(count);
         }
 
-        let picks = written.iter().map(|(version, _)| version.row).collect_vec();
-        let columns = rows.iter().zip(found.rows.columns()).map(|(new, old)| interleave(&[new, old], &picks));
-        let mut columns: Vec<ArrayRef> = columns.try_collect()?;
-        columns.push(instants(written.iter().map(|(version, _)| version.from).collect_vec()));
-        columns.push(instants(written.iter().map(|(_, to)| *to).collect_vec()));
-        columns.push(Arc::new(BooleanArray::from(written.iter().map(|(_, to)| to.is_none()).collect_vec())));
-        store.apply(Delta::new(self.table, batch_of(self.schema, columns)?, deletes))?;
-        Ok(count)
+        self.store_versions(&written, [rows, &found.rows.columns()[..rows.len()]], deletes, store).map(|()| count)
+    }
+
+    /// Each version comes with the time at which it ends. Its values are among the new rows or the fetched ones.
+    fn store_versions(
+        &self,
+        versions: &[(Version, Option<Micros>)],
+        values: [&[ArrayRef]; 2],
+        mut deletes: Vec<Key>,
+        store: &mut dyn TableStore,
+    ) -> Result<()> {
+        let limit = store.piece_bytes();
+        let has_large = values.iter().any(|columns| !large_rows(columns, limit).is_empty());
+        let weight = |(Version { row: (side, row), .. }, _): &(Version, _)| {
+            if has_large { row_bytes(values[*side], *row..row + 1) } else { 0 }
+        };
+        for piece in pieces(versions.iter().map(weight), limit) {
+            let versions = &versions[piece];
+            let picks = versions.iter().map(|(version, _)| version.row).collect_vec();
+            let columns = values[0].iter().zip(values[1]).map(|(new, old)| pick(&[new, old], &picks));
+            let mut columns: Vec<ArrayRef> = columns.try_collect()?;
+            columns.push(instants(versions.iter().map(|(version, _)| version.from).collect_vec()));
+            columns.push(instants(versions.iter().map(|(_, to)| *to).collect_vec()));
+            columns.push(Arc::new(BooleanArray::from(versions.iter().map(|(_, to)| to.is_none()).collect_vec())));
+            store.apply(Delta::new(self.table, batch_of(self.schema, columns)?, std::mem::take(&mut deletes)))?;
+        }
+        Ok(())
     }
 
     fn keys(&self, rows: &[ArrayRef], valid_to: Option<Micros>) -> Result<Vec<Key>> {

@@ -6,16 +6,17 @@
 
 use alluvia_model::{Changes, Delta, Error, Op, Result, TableStore};
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::{interleave, take};
+use arrow::compute::take;
 use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::chain::{Before, Keys};
 use super::events::Events;
+use super::fetch::Budget;
 use super::history::{History, Outcome};
 use super::{Companions, Replica};
 use crate::TablePlan;
-use crate::batch::{PIECE_BYTES, batch_of, instants, old_positions, pieces, row_bytes};
+use crate::batch::{batch_of, instants, old_positions, pick, pieces, row_bytes};
 
 /// Rows are numbered through the changes' own, their old rows, and then those fetched from the table.
 type Row = u32;
@@ -44,6 +45,7 @@ struct Images<'a> {
     origins: HashMap<usize, Vec<Row>>,
     /// About how many bytes each row takes once filled. Empty if none is larger than it came.
     weights: Vec<usize>,
+    piece_bytes: usize,
 }
 
 impl Replica {
@@ -122,8 +124,8 @@ impl Replica {
         store: &dyn TableStore,
     ) -> Result<(Images<'a>, Vec<Replaced>)> {
         let plan = &self.plan;
-        let fetched = vec![None; changes.rows.num_columns()];
-        let mut images = Images { changes, fetched, origins: HashMap::new(), weights: Vec::new() };
+        let (fetched, piece_bytes) = (vec![None; changes.rows.num_columns()], store.piece_bytes());
+        let mut images = Images { changes, fetched, origins: HashMap::new(), weights: Vec::new(), piece_bytes };
         let keeps_deleted = logs_events || plan.deleted_at.is_some();
         let needs_row = |change: usize| {
             (keeps_deleted && (changes.ops[change] == Op::Delete || keys.moves(change)))
@@ -141,7 +143,7 @@ impl Replica {
             changes.unchanged.iter().map(|left| left.column).sorted().collect()
         };
         let wanted = asking.iter().map(|change| keys.old(*change)).collect_vec();
-        let found = self.pace.fetch(store, self.table, &wanted, &columns, PIECE_BYTES)?;
+        let found = self.pace.fetch(store, self.table, &wanted, &columns, Budget { bytes: piece_bytes, least: 1 })?;
         let count = asking.get(found.positions.len()).copied().unwrap_or(changes.len());
 
         let known = |before: &Before| match before {
@@ -230,7 +232,7 @@ impl Images<'_> {
     fn pieces<'s>(&self, steps: &'s [Step]) -> impl Iterator<Item = &'s [Step]> + use<'s> {
         let weights = steps.iter().map(|step| self.weights.get(step.row as usize).copied().unwrap_or(0));
         let as_it_came = row_bytes(self.changes.rows.columns(), 0..self.changes.len());
-        pieces(weights, as_it_came + PIECE_BYTES).into_iter().map(|piece| &steps[piece])
+        pieces(weights, as_it_came + self.piece_bytes).into_iter().map(|piece| &steps[piece])
     }
 
     fn take(&self, steps: &[Step]) -> Result<Vec<ArrayRef>> {
@@ -241,7 +243,7 @@ impl Images<'_> {
         let column = |(at, own): (usize, &ArrayRef)| {
             let origins = self.origins.get(&at);
             if origins.is_none() && all_own {
-                return if unchanged { Ok(own.clone()) } else { take(own, &rows, None) };
+                return Ok(if unchanged { own.clone() } else { take(own, &rows, None)? });
             }
             let old = self.changes.old.as_ref().map_or(own, |old| old.rows.column(at));
             let place =
@@ -252,10 +254,10 @@ impl Images<'_> {
                 };
             let picks = rows.values().iter().map(place).collect_vec();
             match &self.fetched[at] {
-                Some(fetched) => interleave(&[own, old, fetched], &picks),
-                None => interleave(&[own, old], &picks),
+                Some(fetched) => pick(&[own, old, fetched], &picks),
+                None => pick(&[own, old], &picks),
             }
         };
-        Ok(self.changes.rows.columns().iter().enumerate().map(column).try_collect()?)
+        self.changes.rows.columns().iter().enumerate().map(column).try_collect()
     }
 }

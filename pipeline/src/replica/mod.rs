@@ -1,5 +1,6 @@
 //! One generation of a replicated table: changes in, netted writes out.
 
+mod allowance;
 mod chain;
 mod collision;
 mod difference;
@@ -27,12 +28,13 @@ use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::cast;
 use itertools::Itertools;
 
+use self::allowance::{Allowance, MAX_RECOVERED_BYTES};
 use self::events::{Event, Events};
 use self::fetch::Pace;
 use self::history::{Clock, History};
 use self::sources::{Provisional, Sources};
 use crate::TablePlan;
-use crate::batch::{batch_of, concat_changes, in_pieces, pieces, same_instant};
+use crate::batch::{batch_of, concat_changes, in_pieces, large_rows, pieces, same_instant};
 
 pub use shape::Shaped;
 pub use takeover::{Gap, Takeover};
@@ -55,14 +57,15 @@ pub struct Replica {
     provisional: Provisional,
     clock: Clock,
     pace: Pace,
+    allowance: Allowance,
     /// The source may have rows that never came through the log.
     may_lack_rows: bool,
 }
 
 impl Replica {
     pub fn new(plan: Arc<TablePlan>, table: TableRef) -> Self {
-        let (provisional, clock, pace) = Default::default();
-        Self { plan, table, provisional, clock, pace, may_lack_rows: false }
+        let (provisional, clock, pace, allowance) = Default::default();
+        Self { plan, table, provisional, clock, pace, allowance, may_lack_rows: false }
     }
 
     /// Later versions come after this time, the latest that the history table has.
@@ -93,8 +96,47 @@ impl Replica {
         stored: Option<&dyn StoredRows>,
         source: &mut dyn SourceRows,
     ) -> Result<Shaped> {
-        let sources = Sources { table: self.table, stored, source, provisional: &mut self.provisional };
-        shape::shape(&self.plan, changes, sources)
+        self.shape_within(changes, stored, source, MAX_RECOVERED_BYTES)
+    }
+
+    /// As [`Self::shape`], but takes only as many of the first changes as need `max_bytes` of values that the log left
+    /// out, and at least one. The others stay in `changes`.
+    pub fn shape_first(
+        &mut self,
+        changes: &mut Vec<Changes>,
+        stored: Option<&dyn StoredRows>,
+        source: &mut dyn SourceRows,
+        max_bytes: usize,
+    ) -> Result<Shaped> {
+        if !shape::recovers(&self.plan, changes, &self.provisional) {
+            return self.shape(std::mem::take(changes), stored, source);
+        }
+        let all = concat_changes(std::mem::take(changes))?;
+        loop {
+            // An attempt that fails changes nothing else that a later one depends on.
+            let doubts = self.provisional.doubts.clone();
+            let count = all.len().min(self.allowance.changes_at_once);
+            let allowed = if count > 1 { max_bytes } else { MAX_RECOVERED_BYTES };
+            let shaped = self.shape_within(vec![all.slice(0..count)], stored, source, allowed);
+            if count <= 1 || !self.allowance.is_exceeded() {
+                self.allowance.note_shaped(count, max_bytes);
+                changes.extend((count < all.len()).then(|| all.slice(count..all.len())));
+                return shaped;
+            }
+            (self.provisional.doubts, self.allowance.changes_at_once) = (doubts, count.div_ceil(8));
+        }
+    }
+
+    fn shape_within(
+        &mut self,
+        changes: Vec<Changes>,
+        stored: Option<&dyn StoredRows>,
+        source: &mut dyn SourceRows,
+        max_bytes: usize,
+    ) -> Result<Shaped> {
+        let Self { table, provisional, allowance, .. } = self;
+        allowance.renew(max_bytes);
+        shape::shape(&self.plan, changes, Sources { table: *table, stored, source, provisional, allowance })
     }
 
     /// The log has passed every read of the source so far, so what was read is now right.
@@ -105,12 +147,13 @@ impl Replica {
     /// Nets fitted changes into the table and records them in its companions. They may end inside a transaction.
     pub fn merge(
         &mut self,
-        mut shaped: Vec<Changes>,
+        shaped: Vec<Changes>,
         companions: &mut Companions<'_>,
         store: &mut dyn TableStore,
     ) -> Result<()> {
-        shaped.retain(|changes| !changes.is_empty());
-        let runs = pieces(shaped.iter().map(Changes::memory_bytes), NETTED_BYTES);
+        let parts = shaped.into_iter().flat_map(|changes| around_large_rows(changes, store.piece_bytes()));
+        let (shaped, weights): (Vec<_>, Vec<_>) = parts.filter(|(changes, _)| !changes.is_empty()).unzip();
+        let runs = pieces(weights, NETTED_BYTES);
         let mut shaped = shaped.into_iter();
         for run in runs.into_iter().filter(|run| !run.is_empty()) {
             let changes = concat_changes(shaped.by_ref().take(run.len()).collect())?;
@@ -134,7 +177,7 @@ impl Replica {
     ) -> Result<()> {
         let Some(history) = History::of(&self.plan, companions, &self.clock) else { return Ok(()) };
         let time = self.clock.pass(at);
-        in_pieces(expired.map(|rows| self.plan.live(&rows?)))
+        in_pieces(expired.map(|rows| self.plan.live(&rows?)), store.piece_bytes())
             .try_for_each(|rows| history.write_at(&rows?, true, time, &mut self.pace, store))
     }
 
@@ -152,7 +195,8 @@ impl Replica {
         let history = History::of(&plan, companions, &self.clock);
         if history.is_some() || plan.deleted_at.is_some() {
             let time = self.clock.tick(point, committed_at);
-            for rows in in_pieces(scan_all(store, self.table, &plan.rows().schema)?.map(|rows| plan.live(&rows?))) {
+            let live = scan_all(store, self.table, &plan.rows().schema)?.map(|rows| plan.live(&rows?));
+            for rows in in_pieces(live, store.piece_bytes()) {
                 let rows = rows?;
                 if let Some(history) = &history {
                     history.write_at(&rows, true, time, &mut self.pace, store)?;
@@ -166,6 +210,18 @@ impl Replica {
         }
         if plan.deleted_at.is_none() { store.truncate(self.table) } else { Ok(()) }
     }
+}
+
+/// Cuts changes into parts, each with its weight. Netting copies the rows that it takes together, so a row over `limit`
+/// is a part of its own, and weighs too much to be netted with another.
+fn around_large_rows(changes: Changes, limit: usize) -> Vec<(Changes, usize)> {
+    let (large, bytes) = (large_rows(changes.rows.columns(), limit), changes.memory_bytes());
+    if large.is_empty() {
+        return vec![(changes, bytes)];
+    }
+    let edges = [0].into_iter().chain(large.iter().flat_map(|row| [*row, row + 1])).chain([changes.len()]);
+    let weights = [bytes.min(NETTED_BYTES), NETTED_BYTES + 1].into_iter().cycle();
+    edges.tuple_windows().map(|(start, end)| changes.slice(start..end)).zip(weights).collect()
 }
 
 fn additions(table: TableRef, upserts: RecordBatch) -> Delta {

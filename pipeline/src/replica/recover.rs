@@ -13,23 +13,18 @@
 use alluvia_model::{BadValue, Changes, Error, Operand, Result};
 use arrow::array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::interleave;
 use arrow::compute::kernels::zip::zip;
 use hashbrown::HashMap;
 use itertools::Itertools;
 
 use super::chain::{Before, Keys};
 use super::doubt::{Logged, Read};
-use super::fetch::{Pace, live};
+use super::fetch::{Budget, Pace, live};
 use super::generate::generate;
 use super::sources::Sources;
 use crate::TablePlan;
-use crate::batch::{take_rows, value_bytes};
+use crate::batch::{batch_bytes, pick, take_rows, value_bytes};
 use crate::plan::{Frame, Verdict};
-
-/// Past this, a fresh copy is the better way to the same rows, and it streams.
-const MAX_RECOVERED_BYTES: usize = 256 << 20;
-const KEYS_PER_READ: usize = 1000;
 
 /// A value to copy: the row that lacks it, and the array and row that have it.
 type Patch = (usize, (usize, usize));
@@ -227,9 +222,10 @@ impl<'r, 'a> Recovery<'r, 'a> {
                 continue;
             }
             let columns = std::iter::once(column).chain(self.plan.deleted_at).collect_vec();
-            let found = Pace::default().fetch(stored, self.sources.table, &keys, &columns, MAX_RECOVERED_BYTES)?;
+            let budget = Budget { bytes: self.sources.allowance.bytes(), least: 1 };
+            let found = Pace::default().fetch(stored, self.sources.table, &keys, &columns, budget)?;
             if found.positions.len() < keys.len() {
-                return Err(too_much());
+                return self.sources.allowance.need(usize::MAX);
             }
             let is_live = |at: &u32| self.plan.deleted_at.is_none() || found.rows.column(1).is_null(*at as usize);
             let by_key: HashMap<_, _> = keys.iter().zip(&found.positions).collect();
@@ -253,13 +249,16 @@ impl<'r, 'a> Recovery<'r, 'a> {
         let distinct = rows.iter().copied().unique_by(|row| self.keys.new[*row]).collect_vec();
         let nulls = self.frame.columns.iter().map(|column| new_null_array(column.data_type(), 1)).collect();
         let mut frames = vec![Frame { columns: nulls, rows: 1, ..Frame::default() }];
-        let (mut found, mut bytes) = (HashMap::new(), 0);
-        for asked in distinct.chunks(KEYS_PER_READ) {
-            for read in self.sources.source.read(&take_rows(&identities, asked.iter().copied())?)? {
-                bytes += read.batch.get_array_memory_size();
-                if bytes > MAX_RECOVERED_BYTES {
-                    return Err(too_much());
-                }
+        let (mut found, mut bytes, mut unasked) = (HashMap::new(), 0, &distinct[..]);
+        while !unasked.is_empty() {
+            let asked;
+            (asked, unasked) = unasked.split_at(unasked.len().min(self.sources.allowance.keys_per_read));
+            let reads = self.sources.source.read(&take_rows(&identities, asked.iter().copied())?)?;
+            let size = reads.iter().map(|read| batch_bytes(&read.batch)).sum();
+            bytes += size;
+            self.sources.allowance.note_read(asked.len(), size);
+            self.sources.allowance.need(bytes)?;
+            for read in reads {
                 let frame = self.plan.frame(&read.batch, &[], read.bad_values)?;
                 found.extend(self.plan.stored_keys(&frame)?.into_iter().zip((0..).map(|row| (frames.len(), row))));
                 frames.push(frame);
@@ -303,16 +302,10 @@ impl<'r, 'a> Recovery<'r, 'a> {
             (picks[row], left_out[row]) = ((array, at), false);
             self.recovered_bytes += value_bytes(&from[array], at..at + 1);
         }
-        if self.recovered_bytes > MAX_RECOVERED_BYTES {
-            return Err(too_much());
-        }
+        self.sources.allowance.need(self.recovered_bytes)?;
         let arrays: Vec<&dyn Array> = from.iter().chain([&self.frame.columns[slot]]).map(AsRef::as_ref).collect();
-        self.frame.columns[slot] = interleave(&arrays, &picks)?;
+        self.frame.columns[slot] = pick(&arrays, &picks)?;
         self.frame.left_out[slot] = Some(left_out.into());
         Ok(())
     }
-}
-
-fn too_much() -> Error {
-    Error::recopy("`where` or `compute` needs more than 256 MiB of values that the log left out")
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::generate;
 use super::recover::Recovery;
-use super::sources::Sources;
+use super::sources::{Provisional, Sources};
 use crate::TablePlan;
 use crate::batch::{concat_changes, new_and_old, old_positions, take_rows};
 
@@ -20,10 +20,14 @@ pub struct Shaped {
     pub exceptions: Vec<RecordBatch>,
 }
 
+/// Whether shaping these changes may have to find values that the log left out.
+pub fn recovers(plan: &TablePlan, batches: &[Changes], provisional: &Provisional) -> bool {
+    (plan.has_expressions() || plan.has_operands())
+        && batches.iter().any(|changes| provisional.doubts.is_watching() || !changes.unchanged.is_empty())
+}
+
 pub fn shape(plan: &TablePlan, mut batches: Vec<Changes>, mut sources: Sources<'_>) -> Result<Shaped> {
-    let is_watching = sources.provisional.doubts.is_watching();
-    let recovers = (plan.has_expressions() || plan.has_operands())
-        && batches.iter().any(|changes| is_watching || !changes.unchanged.is_empty());
+    let recovers = recovers(plan, &batches, sources.provisional);
     if recovers {
         // A value may be in an earlier batch, which the stored rows do not show yet.
         batches = vec![concat_changes(batches)?];

@@ -3,6 +3,7 @@
 use alluvia_model::{Key, SourceRows, StoredRows, TableRef};
 use hashbrown::HashSet;
 
+use super::allowance::Allowance;
 use super::doubt::Doubts;
 use crate::TablePlan;
 
@@ -41,6 +42,7 @@ pub struct Sources<'a> {
     pub stored: Option<&'a dyn StoredRows>,
     pub source: &'a mut dyn SourceRows,
     pub provisional: &'a mut Provisional,
+    pub allowance: &'a mut Allowance,
 }
 
 impl Sources<'_> {

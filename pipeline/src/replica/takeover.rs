@@ -79,7 +79,8 @@ impl Replica {
                         |op: Op, rows: &RecordBatch, store: &mut dyn TableStore| record(op.into(), rows, store);
                     differs = Some(difference.find(|store| old_rows(previous, store), new_rows, store, report)?);
                 }
-                None => in_pieces(new_rows(store)?).try_for_each(|rows| record(Event::Read, &rows?, store))?,
+                None => in_pieces(new_rows(store)?, store.piece_bytes())
+                    .try_for_each(|rows| record(Event::Read, &rows?, store))?,
             }
         }
         let missed_since = match (history_gap, previous, differs) {
@@ -140,7 +141,7 @@ impl Replica {
         let schema = &self.plan.rows().schema;
         let mut added = schema.identity_indices();
         added.retain(|at| previous.1.index_of(schema.columns[*at].id).is_none());
-        for rows in in_pieces(self.previous_rows(previous, false, store)?) {
+        for rows in in_pieces(self.previous_rows(previous, false, store)?, store.piece_bytes()) {
             // A row that has no value in a new key's column cannot be told from the others.
             let rows = rows?;
             let has_key = |row: usize| added.iter().all(|at| rows.column(*at).is_valid(row));

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use alluvia_model::{ColumnId, Delta, Error, Fetched, Identity, Key, Result, TableRef};
+use alluvia_model::{ColumnId, Delta, Error, Fetched, Identity, Key, Result, TableRef, row_bytes};
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use crate::files::{Condition, FileId, examine, read_rows};
+use crate::files::{Condition, FileId, examine, open_rows};
 use crate::index::{Hit, KeyIndex};
 use crate::member;
 use crate::names::Folder;
@@ -105,16 +105,28 @@ impl Generation {
         Ok(hits)
     }
 
-    pub fn fetch(&self, keys: &[Key], columns: &[usize]) -> Result<Fetched> {
+    /// `None` if the rows take more than `max_bytes`.
+    pub fn fetch(&self, keys: &[Key], columns: &[usize], max_bytes: usize) -> Result<Option<Fetched>> {
         let mut hits = self.find(keys)?;
         hits.sort_unstable_by_key(|hit| (hit.file, hit.row));
-        let mut batches = Vec::new();
+        let (mut batches, mut room) = (Vec::new(), max_bytes);
         for hits in hits.chunk_by(|a, b| a.file == b.file) {
             let (file, rows) = (&self.current.version.files[&hits[0].file].file, hits.iter().map(|hit| hit.row));
-            batches.extend(read_rows(file, self.shape(), columns, rows.collect())?.collect::<Result<Vec<_>>>()?);
+            let rows = open_rows(file, self.shape(), columns, rows.collect())?;
+            if rows.has_row_over(max_bytes) {
+                return Ok(None);
+            }
+            for batch in rows {
+                let batch = batch?;
+                let Some(left) = room.checked_sub(row_bytes(batch.columns(), 0..batch.num_rows())) else {
+                    return Ok(None);
+                };
+                room = left;
+                batches.push(batch);
+            }
         }
         let rows = concat_batches(&Arc::new(self.shape().arrow.project(columns)?), &batches)?;
-        Ok(Fetched { rows, key_indices: hits.iter().map(|hit| hit.key).collect() })
+        Ok(Some(Fetched { rows, key_indices: hits.iter().map(|hit| hit.key).collect() }))
     }
 
     /// Changes nothing if it fails.

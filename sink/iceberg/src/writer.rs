@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use alluvia_model::{
-    Batches, ColumnId, Delta, Error, ErrorKind, Fetched, Horizon, Key, Micros, Result, StoredRows, TableRef, TableSpec,
-    TableStore,
+    Batches, ColumnId, Delta, Error, ErrorKind, Fetched, Horizon, Key, MAX_PIECE_BYTES, Micros, Result, StoredRows,
+    TableRef, TableSpec, TableStore,
 };
 use arrow::array::ArrayRef;
 use itertools::Itertools;
@@ -25,6 +25,9 @@ use crate::sink::Sink;
 use crate::spread::{MAX_PARTITIONS, too_many_partitions};
 use crate::version::{LiveFile, Version};
 use crate::write::{Loaded, Loader};
+
+/// Each piece becomes a file in every partition that it touches.
+const MIN_PIECE_BYTES: usize = 1 << 20;
 
 /// Stages writes, which it sees at once and readers see once a [`Self::cut`] of them is accepted and sealed.
 /// Dropping it voids what it has written since its last cut.
@@ -318,7 +321,21 @@ impl StoredRows for Writer {
     }
 
     fn fetch(&self, table: TableRef, keys: &[Key], columns: &[usize]) -> Result<Fetched> {
-        self.sound(table)?.fetch(keys, columns)
+        self.fetch_within(table, keys, columns, usize::MAX)?.ok_or_else(|| Error::bug("a fetch outgrew all memory"))
+    }
+
+    fn fetch_within(
+        &self,
+        table: TableRef,
+        keys: &[Key],
+        columns: &[usize],
+        max_bytes: usize,
+    ) -> Result<Option<Fetched>> {
+        self.sound(table)?.fetch(keys, columns, max_bytes)
+    }
+
+    fn piece_bytes(&self) -> usize {
+        (self.memory_bytes / 4).clamp(MIN_PIECE_BYTES, MAX_PIECE_BYTES)
     }
 
     fn scan(&self, table: TableRef, columns: &[usize]) -> Result<Batches> {

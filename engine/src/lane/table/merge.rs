@@ -14,11 +14,16 @@ impl Table<'_> {
     }
 
     pub fn merge(&mut self, table: TableRef) -> Result<()> {
-        let changes = self.take_pending(table)?;
-        let shaped = self.shape(table, changes)?;
-        match self.state.merges_from(table) {
-            Some(from) => self.fit_changes(table, shaped, from).and_then(|fitted| self.write(table, fitted)),
-            None => self.spool(table, &shaped),
+        let mut changes = self.take_pending(table)?;
+        loop {
+            let shaped = self.shape_first(table, &mut changes, Some(self.stores.piece_bytes()))?;
+            match self.state.merges_from(table) {
+                Some(from) => self.fit_changes(table, shaped, from).and_then(|fitted| self.write(table, fitted))?,
+                None => self.spool(table, &shaped)?,
+            }
+            if changes.is_empty() {
+                return Ok(());
+            }
         }
     }
 
@@ -34,7 +39,17 @@ impl Table<'_> {
     }
 
     /// Transforms changes. They must be written or spooled before more are shaped.
-    pub fn shape(&mut self, table: TableRef, changes: Vec<Changes>) -> Result<Vec<Changes>> {
+    pub fn shape(&mut self, table: TableRef, mut changes: Vec<Changes>) -> Result<Vec<Changes>> {
+        self.shape_first(table, &mut changes, None)
+    }
+
+    /// With `max_bytes`, it leaves the changes that would take the values which the log left out beyond that.
+    fn shape_first(
+        &mut self,
+        table: TableRef,
+        changes: &mut Vec<Changes>,
+        max_bytes: Option<usize>,
+    ) -> Result<Vec<Changes>> {
         let source = if self.state.is_live(table) {
             self.record.source.as_ref()
         } else {
@@ -44,7 +59,10 @@ impl Table<'_> {
         let last = changes.last().and_then(|changes| changes.points.last()).copied().unwrap_or_default();
         let stored = self.state.merges_from(table).map(|_| &*self.stores as &dyn StoredRows);
         let replica = &mut self.state.generation_mut(table)?.replica;
-        let Shaped { changes, exceptions } = replica.shape(changes, stored, &mut self.stream.reader(source, last))?;
+        let Shaped { changes, exceptions } = match max_bytes {
+            Some(most) => replica.shape_first(changes, stored, &mut self.stream.reader(source, last), most)?,
+            None => replica.shape(std::mem::take(changes), stored, &mut self.stream.reader(source, last))?,
+        };
         self.record_exceptions(&exceptions).map(|()| changes)
     }
 

@@ -71,6 +71,22 @@ fn large_left_out_values_are_filled_a_piece_at_a_time() {
 }
 
 #[test]
+fn no_read_or_write_has_two_large_rows() {
+    const LARGE: usize = 20_000;
+    for options in ["", ALL, "where: n < length(doc)", "where: n > 0\nchanges: true"] {
+        let mut rig = rig(options, 1);
+        rig.store.piece_bytes = Some(LARGE / 2);
+        let row = |id: u64, n| format!("{id}|{n}|{}|a", id.to_string().repeat(if id % 3 == 0 { 1 } else { LARGE / 2 }));
+        rig.apply(&(10..40).map(|id| change(1, "", &row(id, 0))).collect_vec()).unwrap();
+        rig.source.rows = rows(&(10..40).map(|id| row(id, 1)).collect_vec().iter().map(|it| &**it).collect_vec());
+        let update = |id| Logged { left_out: vec![2], ..change(2, &row(id, 0), &row(id, 1)) };
+        rig.apply(&(10..40).map(update).collect_vec()).unwrap();
+        assert!(rig.store.rows(rig.table).iter().map(|row| &row[..4]).eq(&rig.source.rows), "{options}");
+        assert!((LARGE..2 * LARGE).contains(&rig.store.largest_batch.get()), "{options}");
+    }
+}
+
+#[test]
 fn a_truncate_marks_and_closes_every_row_but_one_put_back_in_the_same_transaction() {
     let mut rig = rig(ALL, 1);
     rig.apply(&[change(1, "", "1|1|a|a"), change(1, "", "2|2|b|b")]).unwrap();

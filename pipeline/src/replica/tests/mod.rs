@@ -153,8 +153,14 @@ impl Rig {
     }
 
     fn apply(&mut self, log: &[Logged]) -> Result<()> {
-        let shaped = self.shape(log, false)?;
-        self.merge(shaped)
+        let mut batches = log.chunks(4).map(|log| self.changes(log)).collect_vec();
+        while !batches.is_empty() {
+            let most = alluvia_model::StoredRows::piece_bytes(&self.store);
+            let shaped = self.replica.shape_first(&mut batches, Some(&self.store), &mut self.source, most)?;
+            self.exceptions.extend(shaped.exceptions.iter().flat_map(texts).map(|row| row[..2].to_vec()));
+            self.merge(shaped.changes)?;
+        }
+        Ok(())
     }
 
     fn truncate(&mut self, point: u64, at: Micros) {

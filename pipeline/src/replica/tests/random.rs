@@ -160,6 +160,8 @@ fn run(case: &Case, seed: u64) -> (Rig, Model, BTreeMap<u64, Micros>) {
     let compile = |lineage: &mut Lineage| compile_with(file.trim(), "", &table, lineage).unwrap();
     lineage.expired = compile(&mut lineage).rows().layout.expired_by(3 * MICROS_PER_DAY);
     let mut rig = Rig::new(table.clone(), compile(&mut lineage));
+    // In these, a row is too large for a piece, or a few are.
+    rig.store.piece_bytes = [None, Some(1), None, Some(100)][seed as usize % 4].filter(|_| !file.contains("key:"));
     let unique = case.has_key || file.contains("key:");
     let random = StdRng::seed_from_u64(seed);
     let mut writer =
@@ -176,9 +178,10 @@ fn run(case: &Case, seed: u64) -> (Rig, Model, BTreeMap<u64, Micros>) {
         }
         let mut spool = Vec::new();
         for part in log.chunks(writer.random.random_range(1..20)) {
-            spool.extend(rig.shape(part, case.spooling).unwrap());
-            if !case.spooling {
-                rig.merge(std::mem::take(&mut spool)).unwrap();
+            if case.spooling {
+                spool.extend(rig.shape(part, true).unwrap());
+            } else {
+                rig.apply(part).unwrap();
             }
         }
         rig.merge(spool).unwrap();

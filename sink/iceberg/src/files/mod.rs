@@ -3,6 +3,7 @@
 mod checksums;
 mod deletes;
 mod examine;
+mod large;
 mod read;
 mod sink;
 mod source;
@@ -15,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use checksums::{Checksums, footer_start};
 pub use deletes::{read_deletes, write_deletes};
 pub use examine::{Condition, examine};
-pub use read::{READ_BATCH_BYTES, read_rows, scan};
+pub use read::{READ_BATCH_BYTES, open_rows, read_rows, scan};
 use roaring::RoaringBitmap;
 pub use tuning::{FileEstimate, SHAPED_FROM_ROWS};
 pub use write::DataWriter;

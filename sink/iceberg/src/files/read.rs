@@ -7,6 +7,7 @@ use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchO
 use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
+use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
@@ -25,6 +26,9 @@ pub const READ_BATCH_BYTES: usize = 512 << 10;
 const MAX_BATCH_ROWS: usize = 8192;
 /// Skipping pays where fewer than one row in this many is wanted; otherwise it is quicker to read all and filter.
 const SPARSE: u64 = 8;
+/// Decoding takes three times a row's size for a moment, so the process decodes one row over this size at a time.
+const HUGE_ROW_BYTES: usize = 16 << 20;
+static DECODING_HUGE_ROW: Mutex<()> = Mutex::new(());
 
 /// The rows that are not deleted, file after file. One file is open at a time.
 pub fn scan(
@@ -42,6 +46,11 @@ pub fn scan(
 
 /// The rows at these positions, in order. Row groups and pages that hold none of them are not read.
 pub fn read_rows(file: &Arc<StoredFile>, shape: &Shape, columns: &[usize], wanted: RoaringBitmap) -> Result<Batches> {
+    Ok(Box::new(open_rows(file, shape, columns, wanted)?))
+}
+
+/// As [`read_rows`], for a caller that asks about their size first.
+pub fn open_rows(file: &Arc<StoredFile>, shape: &Shape, columns: &[usize], wanted: RoaringBitmap) -> Result<Rows> {
     let source = Source::open(file.location(), RangeReader::open(file.location())?)?;
     let skips = if wanted.len() * SPARSE < file.rows { PageIndexPolicy::Optional } else { PageIndexPolicy::Skip };
     let metadata = decode_footer(file, &source, skips)?;
@@ -60,7 +69,7 @@ pub fn read_rows(file: &Arc<StoredFile>, shape: &Shape, columns: &[usize], wante
     let schema = Arc::new(shape.arrow.project(columns)?);
     let found: Vec<Option<usize>> = columns.iter().map(find).collect();
     let roots: Vec<usize> = found.iter().flatten().copied().sorted().dedup().collect();
-    Ok(Box::new(Rows {
+    Ok(Rows {
         _file: file.clone(),
         places: found.iter().map(|root| roots.binary_search(&(*root)?).ok()).collect(),
         mask: ProjectionMask::roots(metadata.parquet_schema(), roots),
@@ -71,7 +80,7 @@ pub fn read_rows(file: &Arc<StoredFile>, shape: &Shape, columns: &[usize], wante
         next_group: 0,
         next_row: 0,
         group: None,
-    }))
+    })
 }
 
 /// Decodes every row as the file has it, only to see that this can be done.
@@ -93,15 +102,19 @@ fn decode_footer(file: &StoredFile, source: &Source, offsets: PageIndexPolicy) -
 }
 
 fn batch_rows(group: &RowGroupMetaData, mask: &ProjectionMask) -> usize {
+    (READ_BATCH_BYTES / average_row_bytes(group, mask)).clamp(1, MAX_BATCH_ROWS)
+}
+
+/// A large row has a row group of its own, so this is its size.
+fn average_row_bytes(group: &RowGroupMetaData, mask: &ProjectionMask) -> usize {
     let read = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
     let decoded = read.map(|(_, chunk)| {
         chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0) + 8 * chunk.num_values())
     });
-    let row_bytes = decoded.sum::<i64>() / group.num_rows().max(1);
-    (READ_BATCH_BYTES / row_bytes.max(1) as usize).clamp(1, MAX_BATCH_ROWS)
+    (decoded.sum::<i64>() / group.num_rows().max(1)).max(1) as usize
 }
 
-struct Rows {
+pub struct Rows {
     /// Keeps cleanup away from the file.
     _file: Arc<StoredFile>,
     source: Source,
@@ -120,9 +133,21 @@ struct Group {
     reader: ParquetRecordBatchReader,
     /// The position of the next row read, if unwanted rows are read too.
     unfiltered_at: Option<u32>,
+    rows_left: usize,
+    has_huge_rows: bool,
 }
 
 impl Rows {
+    /// Whether the footer shows that one of the wanted rows alone takes more than this.
+    pub fn has_row_over(&self, bytes: usize) -> bool {
+        let mut end = 0;
+        self.metadata.metadata().row_groups().iter().any(|group| {
+            let rows = end..end + group.num_rows() as u32;
+            end = rows.end;
+            self.wanted.range_cardinality(rows) > 0 && average_row_bytes(group, &self.mask) > bytes
+        })
+    }
+
     fn open_group(&mut self) -> Result<Option<Group>> {
         while let Some(group) = self.metadata.metadata().row_groups().get(self.next_group) {
             let (index, start, rows) = (self.next_group, self.next_row, group.num_rows() as u32);
@@ -149,17 +174,24 @@ impl Rows {
                     .with_row_selection_policy(RowSelectionPolicy::Selectors);
             }
             let reader = builder.build().map_err(|error| self.source.explain(error))?;
-            return Ok(Some(Group { reader, unfiltered_at: (!is_sparse && count < rows.into()).then_some(start) }));
+            return Ok(Some(Group {
+                reader,
+                unfiltered_at: (!is_sparse && count < rows.into()).then_some(start),
+                rows_left: if is_sparse { count as usize } else { rows as usize },
+                has_huge_rows: average_row_bytes(group, &self.mask) > HUGE_ROW_BYTES,
+            }));
         }
         Ok(None)
     }
 
     fn read(&mut self) -> Result<Option<RecordBatch>> {
         loop {
+            let _turn = self.group.as_ref().filter(|group| group.has_huge_rows).map(|_| DECODING_HUGE_ROW.lock());
             if let Some(group) = &mut self.group
                 && let Some(batch) = group.reader.next()
             {
                 let mut batch = batch.map_err(|error| self.source.explain(error))?;
+                group.rows_left = group.rows_left.saturating_sub(batch.num_rows());
                 if let Some(start) = &mut group.unfiltered_at {
                     let rows = batch.num_rows();
                     let mut keep = BooleanBufferBuilder::new(rows);
@@ -170,6 +202,8 @@ impl Rows {
                     *start += rows as u32;
                     batch = filter_record_batch(&batch, &BooleanArray::new(keep.finish(), None))?;
                 }
+                // The reader still has its last pages, which may be as large as the batch.
+                self.group.take_if(|group| group.rows_left == 0);
                 if batch.num_rows() > 0 {
                     return self.adapt(&batch).map(Some);
                 }

@@ -7,11 +7,13 @@ use alluvia_model::Result;
 use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::Type as PhysicalType;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::WriterPropertiesBuilder;
+use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedFileWriter, TrackedWrite};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -61,6 +63,18 @@ pub fn announce(file: &mut SerializedFileWriter<Sink>, chunks: &[&ColumnCloseRes
         filter.write(&mut filters)?;
         cuts.push_back(position + filters.bytes_written() as u64);
     }
+    Ok(())
+}
+
+/// Bounds leave NaN out, yet DuckDB, for which NaN is the greatest number, skips by them. So what has a NaN gets none.
+pub fn drop_bounds(chunk: &mut ColumnCloseResult) -> Result<(), ParquetError> {
+    let nulls = chunk.metadata.statistics().and_then(Statistics::null_count_opt);
+    let counts = match chunk.metadata.column_type() {
+        PhysicalType::FLOAT => Statistics::float(None, None, None, nulls, false),
+        _ => Statistics::double(None, None, None, nulls, false),
+    };
+    chunk.metadata = chunk.metadata.clone().into_builder().set_statistics(counts).build()?;
+    chunk.column_index = None;
     Ok(())
 }
 

@@ -28,6 +28,8 @@ const PAGE_BYTES: usize = 128 << 10;
 /// Below this, compression saves less than a disk block and costs more than the rest of the writing.
 const COMPRESS_FROM_BYTES: usize = 16 << 10;
 const LONG_TERM_LEVEL: i32 = 15;
+/// Only a large row makes a sample larger, and each trial would copy that several times.
+const MAX_SAMPLE_BYTES: usize = 4 << 20;
 const DICTIONARY_SAMPLE: usize = 256;
 /// Filters come in powers of two, and at this rate a full row group's has a byte a row.
 const BLOOM_FALSE_POSITIVES: f64 = 0.05;
@@ -69,7 +71,7 @@ pub fn data_properties(
         .set_data_page_size_limit(page_bytes)
         .set_dictionary_page_size_limit(page_bytes)
         .set_statistics_truncate_length(Some(BOUND_BYTES));
-    if grade == Grade::Fast || rows < SHAPED_FROM_ROWS {
+    if grade == Grade::Fast || rows < SHAPED_FROM_ROWS || sample_bytes > MAX_SAMPLE_BYTES {
         return with_obvious_dictionaries(properties, shape, sample);
     }
 

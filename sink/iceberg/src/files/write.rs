@@ -2,25 +2,26 @@
 
 use std::sync::Arc;
 
-use alluvia_model::{ColumnType, Error, Result, values_at};
+use alluvia_model::{ColumnType, Error, Result, split_by_size, values_at};
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Float32Type, Float64Type};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::Type as PhysicalType;
-use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 
-use super::sink::{self, Sink, open_writer};
+use super::sink::{self, Sink, drop_bounds, open_writer};
 use super::tuning::{BOUND_BYTES, FileEstimate, ROW_GROUP_ROWS, data_properties};
-use super::{FileId, StoredFile};
+use super::{FileId, StoredFile, large};
 use crate::format::{ColumnMetrics, Metrics, Value};
 use crate::names::Held;
 use crate::partition::Partition;
 use crate::shape::{Leaf, Shape};
 use crate::storage;
+
+/// A smaller row is not worth a row group of its own.
+const MIN_LARGE_ROW_BYTES: usize = 1 << 20;
 
 pub struct DataWriter {
     pub id: FileId,
@@ -64,12 +65,31 @@ impl DataWriter {
 
     /// `bytes` is the batch's size in memory.
     pub fn write(&mut self, batch: &RecordBatch, bytes: usize) -> Result<()> {
+        // Encoding takes several times the size of what it is given.
+        let most = MIN_LARGE_ROW_BYTES.max(self.max_group_bytes / 4);
+        if bytes <= most {
+            return self.write_slice(batch, bytes, false);
+        }
+        split_by_size(batch.columns(), 0..batch.num_rows(), most)
+            .into_iter()
+            .try_for_each(|(rows, bytes)| self.write_slice(&batch.slice(rows.start, rows.len()), bytes, bytes > most))
+    }
+
+    fn write_slice(&mut self, batch: &RecordBatch, bytes: usize, is_large_row: bool) -> Result<()> {
         let count = |leaf: &Leaf| match &leaf.path {
             Some(path) if is_float(leaf) => Ok(count_nans(&values_at(batch, path)?)),
             _ => Ok(0),
         };
         let nans = self.shape.leaves.iter().map(count).collect::<Result<Vec<_>>>()?;
-        self.encode(batch, bytes, &nans).map_err(|error| storage::failed("write", self.held.location(), error))
+        let written = if is_large_row { self.append_large(batch, &nans) } else { self.encode(batch, bytes, &nans) };
+        written.map_err(|error| storage::failed("write", self.held.location(), error))
+    }
+
+    fn append_large(&mut self, row: &RecordBatch, nans: &[u64]) -> Result<(), ParquetError> {
+        self.close_group()?;
+        self.nans.iter_mut().zip(nans).for_each(|(total, more)| *total += more);
+        self.rows += 1;
+        large::append_row(&mut self.file, &self.factory, &self.shape.tagged, row, nans)
     }
 
     fn encode(&mut self, batch: &RecordBatch, bytes: usize, nans: &[u64]) -> Result<(), ParquetError> {
@@ -140,18 +160,6 @@ impl DataWriter {
 
 fn is_float(leaf: &Leaf) -> bool {
     matches!(leaf.kind, ColumnType::Float | ColumnType::Double)
-}
-
-/// Bounds leave NaN out, yet DuckDB, for which NaN is the greatest number, skips by them. So what has a NaN gets none.
-fn drop_bounds(chunk: &mut ColumnCloseResult) -> Result<(), ParquetError> {
-    let nulls = chunk.metadata.statistics().and_then(Statistics::null_count_opt);
-    let counts = match chunk.metadata.column_type() {
-        PhysicalType::FLOAT => Statistics::float(None, None, None, nulls, false),
-        _ => Statistics::double(None, None, None, nulls, false),
-    };
-    chunk.metadata = chunk.metadata.clone().into_builder().set_statistics(counts).build()?;
-    chunk.column_index = None;
-    Ok(())
 }
 
 fn count_nans(floats: &dyn Array) -> u64 {

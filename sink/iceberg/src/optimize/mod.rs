@@ -6,6 +6,7 @@
 mod aging;
 mod budget;
 mod cleanup;
+mod mapped;
 mod merge;
 mod plan;
 mod rewrite;

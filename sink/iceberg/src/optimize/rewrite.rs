@@ -18,6 +18,7 @@ use roaring::RoaringBitmap;
 
 use super::SealedTable;
 use super::aging::touched_ms;
+use super::mapped::map_if_large;
 use super::merge::merge;
 use super::plan::{Job, Work};
 use crate::files::{FileId, READ_BATCH_BYTES, read_rows};
@@ -97,7 +98,7 @@ impl Rewriter {
         let touched_ms = inputs.iter().map(|input| touched_ms(&input.live)).max().unwrap_or_default();
         let mut output = Output::new(destination.clone(), self.memory_bytes / 2, 1);
         output.stamp = Stamp { grade: job.grade, written_ms: now_ms(), touched_ms };
-        let streams = runs.into_iter().map(|run| read_with_places(run, shape.clone()));
+        let streams = runs.into_iter().map(|run| read_with_places(run, shape.clone(), self.scratch.clone()));
         if matches!(job.work, Work::Merge(_)) {
             output.write_run(&partition, live_rows, merge(streams.collect(), shape)?.map(note))?;
         } else {
@@ -126,7 +127,7 @@ impl Rewriter {
 }
 
 /// The live rows of these files in order, with each one's place as a last column.
-fn read_with_places(inputs: Vec<Input>, shape: Arc<Shape>) -> Batches {
+fn read_with_places(inputs: Vec<Input>, shape: Arc<Shape>, scratch: PathBuf) -> Batches {
     let place = Arc::new(Field::new("place", DataType::UInt32, false));
     let schema = Arc::new(Schema::new(shape.arrow.fields().iter().cloned().chain([place]).collect::<Vec<_>>()));
     let read = inputs.into_iter().map(move |Input { live, first }| {
@@ -138,7 +139,7 @@ fn read_with_places(inputs: Vec<Input>, shape: Arc<Shape>) -> Batches {
             Ok(RecordBatch::try_new(schema.clone(), columns)?)
         }))
     });
-    Box::new(read.flatten_ok().map(Result::flatten))
+    Box::new(read.flatten_ok().map(Result::flatten).map(move |batch: Result<_>| map_if_large(batch?, &scratch)))
 }
 
 /// For each place among the inputs, the place among the outputs. It is in a mapped file, so a job of any size takes

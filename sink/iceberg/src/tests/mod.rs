@@ -4,6 +4,7 @@ mod cleanup;
 mod commits;
 mod damage;
 mod files;
+mod large;
 mod lease;
 mod members;
 mod model;

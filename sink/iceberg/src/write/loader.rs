@@ -25,7 +25,9 @@ impl Loader {
     }
 
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        self.buffer.push(batch).map_or(Ok(()), |full| self.output.write(&full, None))
+        self.buffer.push(batch).map_or(Ok(()), |full| self.output.write(&full, None))?;
+        // A batch that is too large by itself does not wait for the next, which may be as large.
+        if self.buffer.is_overfull() { self.output.write(&self.buffer.take(), None) } else { Ok(()) }
     }
 
     pub fn finish(mut self) -> Result<Loaded> {

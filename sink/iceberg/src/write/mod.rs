@@ -45,6 +45,10 @@ impl Buffer {
         full
     }
 
+    pub fn is_overfull(&self) -> bool {
+        self.bytes > self.max_bytes
+    }
+
     pub fn take(&mut self) -> Vec<RecordBatch> {
         self.bytes = 0;
         std::mem::take(&mut self.batches)

@@ -128,7 +128,12 @@ impl<'a> Sorter<'a> {
             let chunk = entries[start..].iter().take(self.chunk_rows);
             let chunk: Vec<_> = chunk.map(|entry| (entry.batch as usize, entry.row as usize)).collect();
             let keys = self.row_keys.as_ref().map(|keys| chunk.iter().map(|(batch, row)| keys[*batch][*row]).collect());
-            Ok(Chunk { rows: interleave_record_batch(&self.batches, &chunk)?, keys })
+            let rows = match chunk[..] {
+                // It may be alone for its size, so it is not copied.
+                [(batch, row)] => self.batches[batch].slice(row, 1),
+                _ => interleave_record_batch(&self.batches, &chunk)?,
+            };
+            Ok(Chunk { rows, keys })
         })
     }
 }
