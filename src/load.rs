@@ -28,6 +28,7 @@ impl Contents {
     fn load_text(&self, text: &str) -> Result<PipelineConfig> {
         let mut config = PipelineConfig::parse(text, &self.folder, &|name| std::env::var(name))?;
         config.file.clone_from(&self.file);
+        crate::allocator::fit(config.memory_limit());
         Ok(config)
     }
 }

@@ -1,5 +1,6 @@
 //! The `alluvia` command.
 
+mod allocator;
 mod check;
 mod commands;
 mod console;
@@ -23,10 +24,6 @@ use alluvia_model::{Error, ErrorKind};
 use alluvia_query::{STACK_BYTES, with_stack};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-/// Arrow's large buffers come and go in bursts, which fragments the system allocator.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Replicates a database's log into denormalized, partitioned, clustered Iceberg tables.
 #[derive(Parser)]

@@ -10,8 +10,9 @@ use hashbrown::hash_map::Entry as Slot;
 use crate::{MemoryBudget, Spill};
 
 const FILES: usize = 32;
-/// This many entries stay in memory whatever their size, since spilling might never separate them.
+/// This many entries are not worth a spill, unless they are large and it can separate them.
 const FEW_ENTRIES: usize = 8;
+const LARGE_BYTES: usize = 1 << 20;
 const MAX_DEPTH: u64 = 12;
 
 pub struct Entry {
@@ -66,10 +67,16 @@ impl Counter {
             self.bytes += entry.memory_bytes();
             self.entries.insert(entry.id, entry);
         }
-        if self.bytes > self.budget.memory_bytes && self.entries.len() > FEW_ENTRIES && self.depth < MAX_DEPTH {
+        if self.bytes > self.budget.memory_bytes && self.is_worth_a_spill() && self.depth < MAX_DEPTH {
             self.spill = Some(self.spill_entries()?);
         }
         Ok(())
+    }
+
+    fn is_worth_a_spill(&self) -> bool {
+        let mut groups = self.entries.values().map(|entry| entry.group);
+        self.entries.len() > FEW_ENTRIES
+            || (self.bytes > LARGE_BYTES && groups.next().is_some_and(|first| groups.any(|other| other != first)))
     }
 
     /// Empties the map into the spill, and takes that.
@@ -113,6 +120,22 @@ impl Entry {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn large_entries_come_a_group_at_a_time() {
+        let folder = tempfile::tempdir().unwrap();
+        let budget = MemoryBudget { scratch: folder.path().to_owned(), memory_bytes: 1 << 10 };
+        let (mut counter, mut sizes) = (Counter::new(&budget, |_, last| last), Vec::new());
+        for id in 0..8 {
+            counter.add(Entry { group: id / 2, id, counts: [1, 0], bytes: vec![0; LARGE_BYTES] }).unwrap();
+        }
+        let mut visit = |entries: Vec<Entry>| {
+            sizes.extend((!entries.is_empty()).then_some(entries.len()));
+            Ok(())
+        };
+        counter.drain(&mut visit).unwrap();
+        assert_eq!(sizes, [2; 4]);
+    }
 
     #[test]
     fn counts_and_groups_are_the_same_with_any_memory() {

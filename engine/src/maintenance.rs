@@ -30,7 +30,7 @@ impl Offline {
             .iter()
             .filter_map(|it| config.open_source(it, record.client(config, it), &state.scratch()).ok());
         let timekeeper = Timekeeper::start(&Runtime::system(), warehouse, sources.collect())?;
-        let sink = Sink::open(lease, &state.key_index(), config.memory_limit() / 4)?;
+        let sink = Sink::open(lease, &state.key_index(), config.shares().maintenance)?;
         Ok(Self { sink, _timekeeper: timekeeper, _state: state })
     }
 }

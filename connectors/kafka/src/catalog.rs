@@ -93,7 +93,7 @@ pub fn read_ends<'a>(
     });
     let mut lasts = BTreeMap::new();
     for ends in ends.filter(|(_, spans)| !spans.is_empty()).collect_vec().chunks(TOPICS_AT_ONCE) {
-        for ((name, spans), mut reader) in ends.iter().zip(Reader::open(shared, ends, shared.host.memory_limit / 128)?)
+        for ((name, spans), mut reader) in ends.iter().zip(Reader::open(shared, ends, shared.host.prefetch_bytes / 8)?)
         {
             // The stream reports why a topic cannot be read.
             while let Ok(Some(_)) = reader.next(|| false) {}
@@ -182,7 +182,7 @@ fn read_samples(shared: &Shared, samples: &mut [Sample<'_>], part: fn(i64, i64) 
     if topics.iter().all(|(_, spans)| spans.is_empty()) {
         return Ok(());
     }
-    let mut readers = Reader::open(shared, &topics, shared.host.memory_limit / 128)?;
+    let mut readers = Reader::open(shared, &topics, shared.host.prefetch_bytes / 8)?;
     for (sample, reader) in samples.iter_mut().zip(&mut readers).filter(|(sample, _)| sample.obstacle.is_none()) {
         match sample.read(shared, reader).map_err(|error| error.within(sample.name)) {
             Err(error) if error.kind == ErrorKind::Table => sample.obstacle = Some(error.cause),

@@ -96,7 +96,10 @@ pub struct Host {
     pub folder: PathBuf,
     /// For temporary files.
     pub scratch: PathBuf,
-    pub memory_limit: usize,
+    /// For the records that the stream has fetched and not read yet.
+    pub prefetch_bytes: usize,
+    /// For each worker of a copy.
+    pub copy_bytes: usize,
     pub tables: Topics,
 }
 

@@ -64,7 +64,7 @@ pub fn read_ahead(
     spans.retain(|span| span.from.offset < span.end);
 
     let (mut shape, mut parser) = (Shape::new(shared.rules(name)?, earlier.schema.clone()), Parser::new(shared.format));
-    let memory_bytes = shared.host.memory_limit / 128;
+    let memory_bytes = shared.host.prefetch_bytes / 8;
     let readers = if spans.is_empty() { Vec::new() } else { Reader::open(shared, &[(name, spans)], memory_bytes)? };
     for mut reader in readers {
         loop {

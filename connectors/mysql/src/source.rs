@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use alluvia_connector_kit::LargeRows;
 use alluvia_model::{
     Cause, Claim, Error, EventSender, Inspection, LogPoint, Micros, Position, Request, Result, Rows, Snapshot,
     SourceCatalog, SourceLog, SourceSnapshots, SourceTable, Standing, Survey, TableRef,
@@ -30,6 +31,7 @@ const REFUSAL_LASTS: Duration = Duration::from_secs(15);
 pub struct MysqlSource {
     endpoint: Endpoint,
     readers: usize,
+    large_rows: Arc<LargeRows>,
     log: Mutex<Option<Arc<Log>>>,
     /// When a snapshot that has not started yet last failed to get its lock.
     refused_at: Mutex<Option<Instant>>,
@@ -60,13 +62,20 @@ struct Claimed {
 impl MysqlSource {
     /// Touches no network. Files that the URL names are relative to `folder`.
     pub fn new(config: &MysqlConfig, _pipeline: &str, folder: &Path) -> Result<Self> {
-        Ok(Self { endpoint: config.endpoint(folder)?, readers: 1, log: Mutex::default(), refused_at: Mutex::default() })
+        let (large_rows, log, refused_at) = Default::default();
+        Ok(Self { endpoint: config.endpoint(folder)?, readers: 1, large_rows, log, refused_at })
     }
 
     /// How many parts of a snapshot can be read at once. No connection can join one later.
     #[must_use]
     pub fn with_readers(self, readers: usize) -> Self {
         Self { readers: readers.max(1), ..self }
+    }
+
+    /// How many bytes of large rows the workers of all its copies may have on their way.
+    #[must_use]
+    pub fn with_large_rows(self, bytes: usize) -> Self {
+        Self { large_rows: LargeRows::new(bytes).into(), ..self }
     }
 
     fn log(&self) -> Result<Arc<Log>> {
@@ -212,8 +221,15 @@ impl SourceSnapshots for MysqlSource {
     async fn snapshot(&self) -> Result<Arc<dyn Snapshot>> {
         let log = self.log()?;
         let refused = || *self.refused_at.lock() = Some(Instant::now());
-        let snapshot =
-            MysqlSnapshot::take(log.server.clone(), &log.start.era, log.watched(), self.readers, refused).await;
+        let snapshot = MysqlSnapshot::take(
+            log.server.clone(),
+            &log.start.era,
+            log.watched(),
+            self.readers,
+            self.large_rows.clone(),
+            refused,
+        )
+        .await;
         *self.refused_at.lock() = None;
         Ok(Arc::new(snapshot?))
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use alluvia_connector_kit::LargeRows;
 use alluvia_model::{
     Cause, Claim, Deferred, Error, EventSender, Finding, Generated, Home, Inspection, LogEnd, LogPoint, Micros,
     Position, Request, Result, Rows, Snapshot, SourceCatalog, SourceLog, SourceSnapshots, SourceTable, Standing,
@@ -30,6 +31,7 @@ pub struct PostgresSource {
     slot: String,
     publication: Option<String>,
     unseen: Unseen,
+    large_rows: Arc<LargeRows>,
     /// Held while a snapshot is taken, so that a pipeline never needs more than one spare slot.
     spare_slot: Mutex<()>,
 }
@@ -45,8 +47,15 @@ impl PostgresSource {
             slot: config.slot.as_ref().map_or_else(|| format!("alluvia_{pipeline}"), |slot| slot.value.clone()),
             publication: config.publication.as_ref().map(|name| name.value.clone()),
             unseen: Unseen::default(),
+            large_rows: Arc::default(),
             spare_slot: Mutex::new(()),
         })
+    }
+
+    /// How many bytes of large rows the workers of all its copies may have on their way.
+    #[must_use]
+    pub fn with_large_rows(self, bytes: usize) -> Self {
+        Self { large_rows: LargeRows::new(bytes).into(), ..self }
     }
 
     fn claimant(&self) -> Claimant {
@@ -138,7 +147,9 @@ impl SourceLog for PostgresSource {
 impl SourceSnapshots for PostgresSource {
     async fn snapshot(&self) -> Result<Arc<dyn Snapshot>> {
         let _turn = self.spare_slot.lock().await;
-        Ok(Arc::new(ExportedSnapshot::take(self.pool.target.clone(), self.publishing()).await?))
+        Ok(Arc::new(
+            ExportedSnapshot::take(self.pool.target.clone(), self.publishing(), self.large_rows.clone()).await?,
+        ))
     }
 
     async fn snapshot_blocker(&self) -> Result<Option<Cause>> {

@@ -3,6 +3,7 @@
 mod connector;
 mod derived;
 mod fingerprint;
+mod memory;
 mod names;
 mod pipeline;
 mod sap;
@@ -12,6 +13,7 @@ mod target;
 
 pub use derived::{Definition, name_taken};
 pub use fingerprint::{FileVersion, Fingerprint, digest_text};
+pub use memory::Memory;
 pub use names::{EXCEPTIONS_NAME, is_pattern, matches};
 pub use pipeline::PipelineConfig;
 pub use settings::Rate;

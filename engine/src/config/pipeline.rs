@@ -132,12 +132,17 @@ impl PipelineConfig {
 
     /// Opens no connection. `client` names what is made on the source, and `scratch` is for its temporary files.
     pub(crate) fn open_source(&self, source: &SourceConfig, client: &str, scratch: &Path) -> Result<Arc<dyn Source>> {
+        let shares = self.shares();
+        // A row is held up to three times on its way into a file.
+        let large_rows = shares.lane.bulk / 4;
         Ok(match &source.connector {
             Connector::Postgres(own) => {
-                Arc::new(PostgresSource::new(own, client, &self.folder, Arc::new(self.open_warehouse()?))?)
+                let source = PostgresSource::new(own, client, &self.folder, Arc::new(self.open_warehouse()?))?;
+                Arc::new(source.with_large_rows(large_rows))
             }
             Connector::Mysql(own) => {
-                Arc::new(MysqlSource::new(own, client, &self.folder)?.with_readers(self.copy.parallelism()))
+                let source = MysqlSource::new(own, client, &self.folder)?.with_readers(self.copy.parallelism());
+                Arc::new(source.with_large_rows(large_rows))
             }
             Connector::Kafka(own) => {
                 let file = source.clone();
@@ -145,7 +150,8 @@ impl PipelineConfig {
                     pipeline: client.to_owned(),
                     folder: self.folder.clone(),
                     scratch: scratch.to_owned(),
-                    memory_limit: self.memory_limit() / self.sources.len(),
+                    prefetch_bytes: shares.prefetch,
+                    copy_bytes: shares.topic_copy,
                     tables: Arc::new(move |topic| Some(file.topic_settings(file.entry(topic)?.settings.own))),
                 };
                 Arc::new(KafkaSource::new(own, host)?)

@@ -8,6 +8,7 @@ use alluvia_iceberg::{Sink, Time, Warehouse};
 use alluvia_model::{Error, Micros, Result, TableRef};
 use tokio_util::sync::CancellationToken;
 
+pub use crate::config::Memory;
 use crate::config::{PipelineConfig, SourceConfig};
 use crate::namespace::Namespace;
 use crate::observed::{Observed, SourceMoment};
@@ -42,25 +43,6 @@ pub struct Environment {
     pub memory: Memory,
     pub observed: Arc<Observed>,
     pub runtime: Runtime,
-}
-
-/// One lane's part of `memory_limit`. What no part has covers the copies that netting and sorting make of `pending`.
-#[derive(Clone, Copy)]
-pub struct Memory {
-    pub channel: usize,
-    pub pending: usize,
-    pub writer: usize,
-    /// For copies, cascades, and the comparisons of a swap or of `verify`.
-    pub bulk: usize,
-}
-
-impl Memory {
-    pub fn of(config: &PipelineConfig) -> Self {
-        let limit = config.memory_limit() / config.sources.len();
-        // A larger part saves few files, and leaves more to do after the last change has arrived.
-        let pending = (limit / 12).min(24 << 20).max(limit / 48);
-        Self { channel: limit / 16, pending, writer: limit / 8, bulk: limit / 5 }
-    }
 }
 
 impl Environment {

@@ -46,7 +46,7 @@ impl Pipeline {
             let optimize = move || {
                 let mut record = Record::read(&this.warehouse)?;
                 let Offline { sink, .. } = &Offline::open(lease, &config, &this.warehouse, &record)?;
-                let mut writer = Writer::open(sink, config.memory_limit() / 4, |_| true)?;
+                let mut writer = Writer::open(sink, config.shares().maintenance, |_| true)?;
                 record.adopt_settings(&config);
                 layouts::take_up(&config, &record, &this.warehouse, &mut writer)?;
                 let writers = &mut [writer];

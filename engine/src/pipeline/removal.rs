@@ -51,7 +51,7 @@ impl Pipeline {
             let mut record = Record::read(&warehouse)?;
             let member = record.take_stopped_member(&label, now())?;
             let Offline { sink, .. } = &Offline::open(lease, &config, &warehouse, &record)?;
-            let mut writer = Writer::open(sink, config.memory_limit() / 4, |table| {
+            let mut writer = Writer::open(sink, config.shares().maintenance, |table| {
                 table == record.exceptions() || member.owns(table.id)
             })?;
             forget_exceptions(&mut writer, record.exceptions(), |table, _, _| table == label)?;

@@ -108,8 +108,9 @@ impl<'a> Session<'a> {
         let sources = sources.collect::<Result<Vec<_>>>()?;
         let timekeeper = Timekeeper::start(runtime, warehouse, sources.clone())?;
 
-        let (limit, memory) = (config.memory_limit(), Memory::of(config));
-        let sink = Sink::open(setting.lease.clone(), &state.key_index(), limit / 8)?;
+        let (shares, memory) = (config.shares(), Memory::of(config));
+        warehouse.limit_uploads(shares.uploads)?;
+        let sink = Sink::open(setting.lease.clone(), &state.key_index(), shares.optimizer)?;
         sink.retain_unpublished(|table| record.is_filling(table));
         state.retain_spools(config.sources.iter().map(|source| record.client(config, source)));
         let namespace = Arc::new(Namespace::new(config, &record, &described, &sink));
@@ -122,8 +123,9 @@ impl<'a> Session<'a> {
                 .iter()
                 .any(|(name, own)| if config.source(name).is_some() { own.owns(id) } else { is_member(own) })
         };
-        let writer = Writer::open(&sink, limit / 8, |table| table.id != exceptions_table.id && !is_lanes(table.id))?;
-        let storage = (Materializer::open(&state.row_store(), limit / 4, record.epoch)?, writer);
+        let writer =
+            Writer::open(&sink, shares.derived_writer, |table| table.id != exceptions_table.id && !is_lanes(table.id))?;
+        let storage = (Materializer::open(&state.row_store(), shares.row_stores, record.epoch)?, writer);
         let derived = DerivedTables::open(
             (config, &warehouse.clock, runtime, observed),
             record.derived.clone(),
@@ -304,7 +306,7 @@ impl<'a> Session<'a> {
 
     fn on_report(&mut self, lane: usize, report: Report) -> Result<()> {
         let (config, stash) = (&self.setting.config, &mut self.progress[lane].stash);
-        let new_stash = || Stash::new(self.state.scratch(), Memory::of(config).channel);
+        let new_stash = || Stash::new(self.state.scratch(), Memory::of(config).stash);
         match report {
             Report::Write(write) => {
                 let is_first = config.sources.len() == 1 && stash.is_none() && self.queue.is_empty();

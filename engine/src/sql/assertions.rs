@@ -19,8 +19,6 @@ const SAMPLE_CHARS: usize = 200;
 /// By default, rounds take a twentieth of the time at most.
 const PAUSE_FACTOR: u32 = 20;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
-/// The daemon's share of `memory_limit` for them is one in this many.
-const MEMORY_SHARE: usize = 8;
 const POLL: Duration = Duration::from_millis(100);
 
 /// Runs each of them now, over the newest checkpoint.
@@ -89,7 +87,7 @@ async fn rounds(config: &impl Fn() -> Arc<PipelineConfig>, observed: &Observed, 
     }
     loop {
         let (file, started) = (config(), Instant::now());
-        publish(observed, shown, check_assertions(&file, file.memory_limit() / MEMORY_SHARE).await);
+        publish(observed, shown, check_assertions(&file, file.shares().assertions).await);
         let by_default = (started.elapsed() * PAUSE_FACTOR).max(SHORTEST_PAUSE);
         let (pause, ended) = (file.assertion_interval.as_ref().map_or(by_default, |it| it.0), Instant::now());
         while ended.elapsed() < pause && Arc::ptr_eq(&file, &config()) {

@@ -186,7 +186,8 @@ impl Follower {
     }
 
     fn memory(&self) -> MemoryBudget {
-        MemoryBudget { scratch: self.pipeline.state_dir(), memory_bytes: self.pipeline.memory_limit() / 32 }
+        // One each for netting the difference, for what the target counts, and for what it is sending.
+        MemoryBudget { scratch: self.pipeline.state_dir(), memory_bytes: self.pipeline.shares().target / 3 }
     }
 
     /// `false` once it is stopped.

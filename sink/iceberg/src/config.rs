@@ -35,6 +35,10 @@ pub struct WarehouseConfig {
 }
 
 impl WarehouseConfig {
+    pub fn is_remote(&self) -> bool {
+        crate::storage::is_remote(&self.location)
+    }
+
     pub(crate) fn time_travel(&self) -> Duration {
         self.time_travel.map_or(Duration::from_secs(7 * 86_400), |interval| interval.0)
     }

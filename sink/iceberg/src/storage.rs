@@ -33,6 +33,7 @@ use parking_lot::Mutex;
 pub use ranges::RangeReader;
 pub use settings::StorageConfig;
 use upload::Upload;
+pub use upload::limit_uploads;
 
 use crate::threads::parallel_map;
 

@@ -49,6 +49,11 @@ impl Warehouse {
         })
     }
 
+    /// Keeps the buffers of uploads to its bucket to about so many bytes, unless another pipeline allows them fewer.
+    pub fn limit_uploads(&self, bytes: usize) -> Result<()> {
+        crate::storage::limit_uploads(&self.root().to_string_lossy(), bytes)
+    }
+
     /// Every table as of one commit; `None` before the first.
     pub fn checkpoint(&self) -> Result<Option<Checkpoint>> {
         Checkpoint::read(self)

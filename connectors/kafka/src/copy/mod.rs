@@ -99,7 +99,7 @@ impl Job {
 
     /// For prefetched records, and as much again for borrowed values.
     fn memory_bytes(&self) -> usize {
-        self.shared.host.memory_limit / 32
+        self.shared.host.copy_bytes / 2
     }
 
     /// As they are now. Whether a copy may do without what retention removes meanwhile is the engine's to decide.

@@ -246,7 +246,7 @@ impl Stream {
         }
         self.feeds.values_mut().for_each(|feed| feed.reader = None);
         let topics = self.feeds.iter().map(|(name, feed)| (&**name, feed.spans())).collect_vec();
-        let readers = Reader::open(&self.shared, &topics, self.shared.host.memory_limit / 16)?;
+        let readers = Reader::open(&self.shared, &topics, self.shared.host.prefetch_bytes)?;
         for (feed, mut reader) in self.feeds.values_mut().zip(readers) {
             reader.extend(&feed.ends, self.survey.millis);
             feed.reader = Some(reader);

@@ -39,7 +39,7 @@ pub async fn read<F: Future<Output = Result<(), Failure>>>(
             let sending = exact(rows, &names, &wanted).map(&send);
             async { sending?.await }
         };
-        selection.read(server, connection, &condition, send_exact).await?;
+        selection.read(server, connection, &condition, None, send_exact).await?;
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ mod start;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use alluvia_connector_kit::LargeRows;
 use alluvia_model::{CopyPart, CopyRange, Error, LogPoint, Result, Rows, Snapshot, SourceTable};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -51,6 +52,7 @@ struct Shared {
     read: Mutex<BTreeSet<TableName>>,
     given_up: CancellationToken,
     ranges: Ranges,
+    large_rows: Arc<LargeRows>,
     disturbances: tokio::sync::Mutex<Disturbances>,
 }
 
@@ -66,6 +68,7 @@ impl MysqlSnapshot {
         era: &Era,
         tables: Vec<TableName>,
         readers: usize,
+        large_rows: Arc<LargeRows>,
         refused: impl Fn(),
     ) -> Result<Self> {
         let (place, readers) = start::start(&server, &tables, readers, refused).await?;
@@ -77,6 +80,7 @@ impl MysqlSnapshot {
             read: Mutex::default(),
             given_up: CancellationToken::new(),
             ranges: Ranges::new(),
+            large_rows,
             disturbances: Disturbances::since(place).into(),
         });
         let _guard = shared.server.is_mariadb.then(|| AbortOnDropHandle::new(tokio::spawn(shared.clone().guard())));
@@ -172,7 +176,7 @@ impl Shared {
                 match part {
                     CopyPart::Range(range) => {
                         let condition = self.ranges.condition(range)?;
-                        selection.read(&self.server, reader, &condition, send).await
+                        selection.read(&self.server, reader, &condition, Some(&self.large_rows), send).await
                     }
                     CopyPart::Keys(keys) => keys::read(&selection, &self.server, reader, keys, "", send).await,
                 }

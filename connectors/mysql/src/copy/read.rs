@@ -1,5 +1,6 @@
 //! Selecting a table's rows.
 
+use alluvia_connector_kit::{LARGE_ROW_BYTES, LargeRows};
 use alluvia_model::{Error, Result, Rows, SourceTable};
 use arrow::array::RecordBatch;
 use mysql_async::prelude::Queryable;
@@ -85,6 +86,7 @@ impl Selection {
         server: &Server,
         connection: &mut Connection,
         condition: &str,
+        turns: Option<&LargeRows>,
         send: impl Fn(Rows) -> F,
     ) -> Result<(), Failure> {
         // By name, since `*` leaves out invisible columns.
@@ -97,12 +99,27 @@ impl Selection {
         let mut builder = rows_builder(server, &self.table.columns).await?;
         let statement = connection.0.prep(sql).await?;
         let mut result = connection.0.exec_iter(&statement, ()).await?;
-        while let Some(row) = result.next().await? {
+        // A row's size shows only once it has arrived, so each is expected to be like the latest. The first may be any.
+        let mut expected = None;
+        loop {
+            let _turn = match turns {
+                Some(turns) => turns.turn(expected.unwrap_or(usize::MAX)).await,
+                None => None,
+            };
+            let Some(row) = result.next().await? else { break };
+            let before = builder.bytes();
             for column in 0..columns.len() {
                 builder.push(column, row.as_ref(column).ok_or_else(changed)?)?;
             }
             builder.end_row();
-            if builder.bytes() >= BATCH_BYTES {
+            drop(row);
+            let bytes = builder.bytes() - before;
+            expected = Some(bytes.max(expected.map_or(0, |earlier| earlier - earlier / 64)));
+            if turns.is_some() && bytes > LARGE_ROW_BYTES {
+                for _ in 0..=LargeRows::EMPTY_BATCHES {
+                    send(builder.finish()?).await?;
+                }
+            } else if builder.bytes() >= BATCH_BYTES {
                 send(builder.finish()?).await?;
             }
         }

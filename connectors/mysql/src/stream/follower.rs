@@ -143,14 +143,16 @@ impl Follower {
     pub async fn on_rows(
         &mut self,
         map: &Arc<TableMap>,
-        event: &BinlogEvent,
+        event: BinlogEvent,
         is_undone: bool,
         commit_info: CommitInfo,
     ) -> Result<()> {
         if self.awaiting_rows.remove(&map.name) {
             self.history.note_rows(&map.name);
         }
-        let lost = self.routes.push(map, event, is_undone, commit_info);
+        let lost = self.routes.push(map, &event, is_undone, commit_info);
+        // A large row's event is not held while the row is written.
+        drop(event);
         if lost.is_empty() {
             return if self.routes.bytes >= self.budget() { self.flush().await } else { Ok(()) };
         }

@@ -221,7 +221,7 @@ impl Stream {
         for item in items {
             match item {
                 Item::Rows { map, event, is_undone } => {
-                    self.follower.on_rows(&map, &event, is_undone, commit_info).await?
+                    self.follower.on_rows(&map, event, is_undone, commit_info).await?
                 }
                 Item::Gap(reason) => self.follower.affect_all(|_| true, Effect::Lost(reason)).await?,
                 Item::Statement(query) => {

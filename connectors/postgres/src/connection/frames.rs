@@ -56,6 +56,13 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         Ok(rest.get(..kept).map(|body| Frame { tag, body, length }))
     }
 
+    /// The length of the next message, if it will be held and only a part of it has arrived. Otherwise zero.
+    pub fn awaited_bytes(&self) -> usize {
+        let Some((&[_, a, b, c, d], rest)) = self.buffer.split_first_chunk() else { return 0 };
+        let length = (u32::from_be_bytes([a, b, c, d]) as usize).wrapping_sub(4);
+        if (rest.len() + 1..=MAX_ROW_BYTES).contains(&length) { length } else { 0 }
+    }
+
     pub fn skip(&mut self, size: usize) {
         let here = size.min(self.buffer.len());
         self.buffer.advance(here);
@@ -70,6 +77,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         let mut total = self.read().await?;
         // TLS gives one record at a time. A failure here shows again at the next call.
         while total < READ_BYTES
+            && self.buffer.len() <= 4 * READ_BYTES
             && let Some(Ok(more)) = tokio::task::unconstrained(self.read()).now_or_never()
         {
             total += more;
@@ -78,7 +86,10 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     }
 
     async fn read(&mut self) -> Result<usize> {
-        self.buffer.reserve(READ_BYTES / 8);
+        // Room for all of a long message is made at once, as each doubling would copy it.
+        let awaited = self.awaited_bytes();
+        let missing = if awaited > 4 * READ_BYTES { HEADER_BYTES + awaited - self.buffer.len() } else { 0 };
+        self.buffer.reserve(missing + READ_BYTES / 8);
         let read = self.socket.read_buf(&mut self.buffer).await;
         match read.context(ErrorKind::Transient, "the connection to Postgres failed")? {
             0 => Err(Error::transient("Postgres closed the connection")),
@@ -122,6 +133,20 @@ mod tests {
             }
         }
         assert_eq!(seen, [(b'd', true), (b'Z', false)]);
+    }
+
+    #[tokio::test]
+    async fn a_long_message_takes_about_its_own_size_and_only_until_it_is_passed() {
+        let length = 9 << 20;
+        let header = [b"d".as_slice(), &(length as u32 + 4).to_be_bytes()].concat();
+        let mut frames = Frames::new(AsyncReadExt::chain(&header[..], tokio::io::repeat(7)));
+        while frames.peek().unwrap().is_none() {
+            assert!([0, length].contains(&frames.awaited_bytes()));
+            frames.fill().await.unwrap();
+        }
+        assert!(frames.buffer.capacity() <= length + READ_BYTES && frames.awaited_bytes() == 0);
+        frames.skip(HEADER_BYTES + length);
+        assert!(frames.buffer.capacity() <= READ_BYTES);
     }
 
     #[tokio::test]

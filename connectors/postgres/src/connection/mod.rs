@@ -135,10 +135,22 @@ impl Connection {
     }
 
     /// Hands messages to `take` until it returns false or the statements end. Says whether they go on.
-    pub async fn read(&mut self, mut take: impl FnMut(Frame<'_>) -> Result<bool>) -> Result<bool, Fault> {
+    pub async fn read(&mut self, take: impl FnMut(Frame<'_>) -> Result<bool>) -> Result<bool, Fault> {
+        self.read_up_to(usize::MAX, take).await
+    }
+
+    /// As [`Self::read`], but it also stops rather than wait for a message of more than `max_bytes`.
+    pub async fn read_up_to(
+        &mut self,
+        max_bytes: usize,
+        mut take: impl FnMut(Frame<'_>) -> Result<bool>,
+    ) -> Result<bool, Fault> {
         let mut fault = None;
         loop {
             let Some(frame) = self.frames.peek()? else {
+                if fault.is_none() && self.frames.awaited_bytes() > max_bytes {
+                    return Ok(true);
+                }
                 if let Err(error) = self.frames.fill().await {
                     return Err(fault.unwrap_or(error.into()));
                 }

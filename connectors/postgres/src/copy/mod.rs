@@ -12,6 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use alluvia_connector_kit::LargeRows;
 use alluvia_model::{Context, CopyPart, CopyRange, Error, ErrorKind, LogPoint, Result, Rows, Snapshot, SourceTable};
 use async_trait::async_trait;
 pub use keys::spellings;
@@ -46,6 +47,7 @@ pub struct ExportedSnapshot {
     begin: String,
     pool: Pool,
     publishing: Publishing,
+    large_rows: Arc<LargeRows>,
     tables: Mutex<HashMap<String, Arc<Table>>>,
     /// The server's processes that hold up a lock on a table.
     blockers: watch::Sender<Result<Vec<i32>>>,
@@ -53,7 +55,7 @@ pub struct ExportedSnapshot {
 }
 
 impl ExportedSnapshot {
-    pub async fn take(target: Arc<Target>, publishing: Publishing) -> Result<Self> {
+    pub async fn take(target: Arc<Target>, publishing: Publishing, large_rows: Arc<LargeRows>) -> Result<Self> {
         let mut holder = connect(&target, Purpose::Sql).await?;
         let mut exporter =
             connect(&target, Purpose::Replication { application_name: &target.application_name }).await?;
@@ -70,6 +72,7 @@ impl ExportedSnapshot {
             begin: import(&held),
             pool: Pool::new(target, MAX_PARALLELISM),
             publishing,
+            large_rows,
             tables: Mutex::default(),
             _holder: AbortOnDropHandle::new(tokio::spawn(hold(holder, blockers.clone()))),
             blockers,
@@ -135,7 +138,8 @@ impl Snapshot for ExportedSnapshot {
         let scope = match part {
             CopyPart::Keys(keys) => Scope::Keys(keys),
             CopyPart::Range(range) => {
-                Scope::Range(Range::deserialize(&range.0).context(ErrorKind::Recopy, "cannot resume its copy")?)
+                let range = Range::deserialize(&range.0).context(ErrorKind::Recopy, "cannot resume its copy")?;
+                Scope::Range(range, &self.large_rows)
             }
         };
         let mut connection = self.pool.get().await?;

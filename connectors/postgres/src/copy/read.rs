@@ -4,6 +4,7 @@
 //! rewriting `ALTER TABLE`, the snapshot sees none of the new file's rows, and the table reads as empty. So the table
 //! is locked first, and then compared with the snapshot's catalog through functions that see the present one.
 
+use alluvia_connector_kit::{LARGE_ROW_BYTES, LargeRows};
 use alluvia_model::{Error, ErrorKind, Result, Rows, SourceTable};
 use arrow::array::RecordBatch;
 use tokio::sync::mpsc;
@@ -18,7 +19,7 @@ const BATCH_BYTES: usize = 1 << 20;
 const KEYS_PER_QUERY: usize = 10_000;
 
 pub enum Scope<'a> {
-    Range(Range),
+    Range(Range, &'a LargeRows),
     Keys(&'a RecordBatch),
 }
 
@@ -45,12 +46,14 @@ pub async fn read(
     let mut decoder = CopyDecoder::new(table.fingerprint.rows_builder(), connection.encoding.clone());
     let columns: Vec<_> =
         table.fingerprint.schema.columns.iter().map(|column| format!("t.{}", identifier(&column.name))).collect();
+    // The stream may be waiting for the rows of some keys, so those take no turns.
+    let turns = if let Scope::Range(_, turns) = scope { Some(turns) } else { None };
     let mut copy = async |connection: &mut Connection, from: &str, condition: String| {
         let sql = format!("COPY (SELECT {} FROM {from} t WHERE {condition}) TO STDOUT", columns.join(", "));
-        copy_out(connection, &sql, &mut decoder, out).await.map_err(of_table)
+        copy_out(connection, &sql, &mut decoder, turns, out).await.map_err(of_table)
     };
     match scope {
-        Scope::Range(Range { relation, files, from, to }) => {
+        Scope::Range(Range { relation, files, from, to }, _) => {
             let name = lock(connection, table, relation, &files).await?;
             let end = to.map(|to| format!(" AND t.ctid < '({to},0)'")).unwrap_or_default();
             copy(connection, &name, format!("t.ctid >= '({from},0)'{end}")).await?;
@@ -98,11 +101,22 @@ async fn copy_out(
     connection: &mut Connection,
     sql: &str,
     decoder: &mut CopyDecoder,
+    turns: Option<&LargeRows>,
     out: &mpsc::Sender<Rows>,
 ) -> Result<(), Fault> {
     connection.start(sql).await?;
-    while connection.read(|frame| take_line(frame, decoder)).await? {
+    let most = if turns.is_some() { LARGE_ROW_BYTES } else { usize::MAX };
+    while connection.read_up_to(most, |frame| take_line(frame, decoder)).await? {
         send(decoder, out).await?;
+        let awaited = connection.frames.awaited_bytes();
+        let Some(turns) = turns.filter(|_| awaited > most) else { continue };
+        let _turn = turns.turn(awaited).await;
+        if !connection.read(|frame| take_line(frame, decoder).map(|_| false)).await? {
+            break;
+        }
+        for _ in 0..=LargeRows::EMPTY_BATCHES {
+            send_even_none(decoder, out).await?;
+        }
     }
     Ok(())
 }
@@ -119,9 +133,10 @@ pub fn take_line(frame: Frame<'_>, decoder: &mut CopyDecoder) -> Result<bool> {
 }
 
 async fn send(decoder: &mut CopyDecoder, out: &mpsc::Sender<Rows>) -> Result<()> {
-    if decoder.rows.rows() == 0 {
-        return Ok(());
-    }
+    if decoder.rows.rows() == 0 { Ok(()) } else { send_even_none(decoder, out).await }
+}
+
+async fn send_even_none(decoder: &mut CopyDecoder, out: &mpsc::Sender<Rows>) -> Result<()> {
     out.send(decoder.rows.finish()?).await.map_err(|_| Error::transient("the copy's rows are no longer wanted"))
 }
 

@@ -1,5 +1,6 @@
 //! Reads the lines of `COPY ... TO STDOUT` in its text format.
 
+use alluvia_connector_kit::LARGE_ROW_BYTES;
 use alluvia_model::Result;
 
 use super::{Encoding, RowsBuilder};
@@ -35,12 +36,19 @@ impl CopyDecoder {
             (start, column) = (end + 1, column + 1);
         }
         self.rows.end_row();
+        if self.unescaped.capacity() > LARGE_ROW_BYTES {
+            self.unescaped = Vec::new();
+        }
         if column == self.rows.width() { Ok(()) } else { Err(damaged()) }
     }
 }
 
 /// Only the escapes that `COPY TO` writes, which are never octal or hexadecimal.
 fn unescape<'a>(field: &'a [u8], out: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    // A `bytea` has one escape, at its start, and needs no copy.
+    if field.strip_prefix(br"\\").is_some_and(|rest| memchr::memchr(b'\\', rest).is_none()) {
+        return Some(&field[1..]);
+    }
     out.clear();
     let mut rest = field;
     while let Some(at) = memchr::memchr(b'\\', rest) {

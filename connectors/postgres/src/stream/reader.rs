@@ -9,7 +9,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use alluvia_connector_kit::{StreamControl, Task};
-use alluvia_model::{Cause, Event, LogPoint, Op, Request, Result, Wanted};
+use alluvia_model::{Cause, Event, LogPoint, Op, Request, Result, TableRef, Wanted};
 use tokio::sync::mpsc;
 
 use super::followers::Followers;
@@ -84,13 +84,17 @@ impl<'a> Reader<'a> {
             while !self.control.is_paused()
                 && let Some((message, frame)) = receiver.peek(&mut tuples)?
             {
-                match (message, self.open) {
+                let failures = match (message, self.open) {
                     (Message::Row { relation, op }, Some(open)) => {
                         self.row(open, relation, op, frame.body, &tuples).await?
                     }
-                    (other, _) => self.structure(other).await?,
-                }
+                    (other, _) => self.structure(other).await.map(|()| Vec::new())?,
+                };
+                // First, so that a large row's message is not held while the row is written.
                 receiver.skip(frame.size());
+                if !failures.is_empty() || self.followers.is_full() {
+                    Box::pin(self.followers.drop_and_flush(failures)).await?;
+                }
             }
             if self.followers.take_unfit() {
                 self.order_publications();
@@ -109,17 +113,21 @@ impl<'a> Reader<'a> {
         }
     }
 
-    async fn row(&mut self, open: Transaction, relation: u32, op: Op, message: &[u8], tuples: &Tuples) -> Result<()> {
+    /// Gives the tables that could not take the row.
+    async fn row(
+        &mut self,
+        open: Transaction,
+        relation: u32,
+        op: Op,
+        message: &[u8],
+        tuples: &Tuples,
+    ) -> Result<Vec<(TableRef, Cause)>> {
         self.detail.history.last_transaction = Some(open);
         self.ticks_since_row = 0;
         if !self.routes.is_bound(relation, open.point, &self.followers) {
             Box::pin(self.routes.bind(relation, open.point, &mut self.followers, &mut self.watch)).await?;
         }
-        let failures = self.followers.push(self.routes.targets(relation), op, open, message, tuples);
-        if !failures.is_empty() || self.followers.is_full() {
-            Box::pin(self.followers.drop_and_flush(failures)).await?;
-        }
-        Ok(())
+        Ok(self.followers.push(self.routes.targets(relation), op, open, message, tuples))
     }
 
     /// Handles every message that is not a row.

@@ -76,7 +76,9 @@ fn no_read_or_write_has_two_large_rows() {
     for options in ["", ALL, "where: n < length(doc)", "where: n > 0\nchanges: true"] {
         let mut rig = rig(options, 1);
         rig.store.piece_bytes = Some(LARGE / 2);
-        let row = |id: u64, n| format!("{id}|{n}|{}|a", id.to_string().repeat(if id % 3 == 0 { 1 } else { LARGE / 2 }));
+        let row = |id: u64, n| {
+            format!("{id}|{n}|{}|a", id.to_string().repeat(if id.is_multiple_of(3) { 1 } else { LARGE / 2 }))
+        };
         rig.apply(&(10..40).map(|id| change(1, "", &row(id, 0))).collect_vec()).unwrap();
         rig.source.rows = rows(&(10..40).map(|id| row(id, 1)).collect_vec().iter().map(|it| &**it).collect_vec());
         let update = |id| Logged { left_out: vec![2], ..change(2, &row(id, 0), &row(id, 1)) };

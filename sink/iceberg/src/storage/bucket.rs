@@ -9,11 +9,11 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use super::damaged;
 use super::profile::LOGIN_FAILED;
-use super::upload::{IN_FLIGHT_BYTES, Outcome, UPLOADS};
+use super::upload::{Outcome, UPLOADS, UploadBudget};
 use crate::network;
 
 /// S3 removes at most this many objects in one request.
@@ -22,7 +22,7 @@ const SETTLING_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Bucket {
     pub store: Arc<dyn ObjectStore>,
-    pub(super) budget: Arc<Semaphore>,
+    pub(super) budget: Arc<UploadBudget>,
     removals: mpsc::UnboundedSender<Removal>,
 }
 
@@ -51,7 +51,7 @@ impl Bucket {
     pub fn new(store: Arc<dyn ObjectStore>) -> Result<Self> {
         let (removals, asked) = mpsc::unbounded_channel();
         network::runtime()?.spawn(remove_in_batches(store.clone(), asked));
-        Ok(Self { store, budget: Arc::new(Semaphore::new(IN_FLIGHT_BYTES)), removals })
+        Ok(Self { store, budget: Arc::default(), removals })
     }
 
     pub fn settle(&self) {
