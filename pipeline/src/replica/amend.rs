@@ -18,14 +18,14 @@ impl Replica {
         store: &mut dyn TableStore,
     ) -> Result<()> {
         let schema = &self.plan.rows().schema;
-        for rows in in_pieces(unmatched(0), memory_bytes) {
+        for rows in in_pieces(unmatched(0), store.piece_bytes()) {
             store.apply(Delta::new(previous, RecordBatch::new_empty(schema.arrow()), schema.keys(&rows?)?))?;
         }
-        in_pieces(unmatched(1), memory_bytes).try_for_each(|rows| store.apply(additions(previous, rows?)))?;
+        in_pieces(unmatched(1), store.piece_bytes()).try_for_each(|rows| store.apply(additions(previous, rows?)))?;
         if !matches!(schema.identity, Identity::Key(_)) {
             return Ok(());
         }
-        for rows in in_pieces(unmatched(0), memory_bytes) {
+        for rows in in_pieces(unmatched(0), store.piece_bytes()) {
             let rows = rows?;
             let (keys, mut seen) = (schema.keys(&rows)?, HashSet::new());
             let is_back = keys.iter().zip(store.contains(previous, &keys)?);

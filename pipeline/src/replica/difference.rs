@@ -48,8 +48,7 @@ impl Difference<'_> {
         }
 
         let mut differs = false;
-        let mut buffers =
-            [Op::Insert, Op::Update, Op::Delete].map(|op| (op, BatchBuffer::for_netting(self.memory_bytes)));
+        let mut buffers = [Op::Insert, Op::Update, Op::Delete].map(|op| (op, BatchBuffer::new(store.piece_bytes())));
         let mut sort = |rows: Option<(&RecordBatch, Vec<Option<Op>>)>, store: &mut dyn TableStore| -> Result<()> {
             for (op, buffer) in &mut buffers {
                 if let Some((rows, ops)) = &rows {

@@ -29,7 +29,7 @@ impl Replica {
         }
         let history = History::of(&plan, companions, &self.clock);
         let time = self.clock.tick(point, committed_at);
-        for rows in in_pieces(stored.map(|rows| plan.live(&rows?))) {
+        for rows in in_pieces(stored.map(|rows| plan.live(&rows?)), store.piece_bytes()) {
             let rows = rows?;
             if let Some(mut events) = Events::of(&plan, companions) {
                 let deletes = std::iter::repeat_n((Event::Delete, point, committed_at), rows.num_rows());

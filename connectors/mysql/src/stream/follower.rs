@@ -160,7 +160,7 @@ impl Follower {
     pub async fn on_rows(
         &mut self,
         map: &Arc<TableMap>,
-        event: &BinlogEvent,
+        event: BinlogEvent,
         is_undone: bool,
         commit_info: CommitInfo,
     ) -> Result<()> {
@@ -168,8 +168,10 @@ impl Follower {
             self.history.note_rows(&map.name);
         }
         let tick = self.routes.tick;
-        let lost = self.routes.push(map, event, is_undone, commit_info);
-        let has_lost_shadow = self.push_to_shadow(map, event, is_undone, self.routes.tick > tick);
+        let lost = self.routes.push(map, &event, is_undone, commit_info);
+        let has_lost_shadow = self.push_to_shadow(map, &event, is_undone, self.routes.tick > tick);
+        // A large row's event is not held while the row is written.
+        drop(event);
         if lost.is_empty() && !has_lost_shadow {
             let bytes = self.routes.bytes + self.shadows.iter().map(ShadowRoute::bytes).sum::<usize>();
             return if bytes >= self.budget() { self.flush().await } else { Ok(()) };

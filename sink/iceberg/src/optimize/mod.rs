@@ -8,6 +8,7 @@ mod aging;
 mod budget;
 mod cleanup;
 mod kept;
+mod mapped;
 mod merge;
 mod plan;
 mod rewrite;

@@ -5,6 +5,7 @@ mod commits;
 mod comparison;
 mod damage;
 mod files;
+mod large;
 mod lease;
 mod loads;
 mod members;

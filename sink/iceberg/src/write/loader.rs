@@ -46,6 +46,11 @@ impl Loader {
 
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
         self.buffer.push(batch).map_or(Ok(()), |full| self.flush(full))?;
+        // A batch that is too large by itself does not wait for the next, which may be as large.
+        if self.buffer.is_overfull() {
+            let batches = self.buffer.take();
+            self.output.write(&batches, None)?;
+        }
         if self.spill.as_ref().is_some_and(Spill::is_full) { self.drain() } else { Ok(()) }
     }
 
