@@ -8,6 +8,8 @@ WORKLOADS = {
     "scatter": "the same, partitioned by day",
     "load": "the first copy of those orders",
     "tables": "the backlog spread over 20 of 500 tables, and then an idle daemon",
+    "one_busy": "the CPU and bytes of a commit to one of 3,000 tables, against one of 30",
+    "many_load": "the first run of 3,000 tables against that of 300, at memory_limit 128MiB",
     "x10_load": "the first copy of ten million orders",
     "restart": "the time from a daemon's start on those until a change is visible",
     "x10": "the backlog on those",
@@ -22,6 +24,7 @@ WORKLOADS = {
     "query": "a filter, a group-by and an UNNEST on ten million orders with deletes, against DuckDB",
     "query_nested": "the same on the structs of orders_wide, with a million orders",
     "s3": "requests and bytes of a commit on S3 with a REST catalog, and the backlog there",
+    "distant": "the time of a commit to 30 tables against 3, on S3 and a REST catalog 40 ms away",
     "mysql": "the backlog in MySQL's binlog",
     "kafka": "the backlog as Debezium's JSON with no schemas, against only parsing it",
     "kafka_load": "the first copy of that topic, with the orders and their changes",
@@ -87,6 +90,6 @@ if __name__ == "__main__":
     asked = parse()
     print("debezium" if asked.baselines and AGAINST_DEBEZIUM.intersection(asked.workloads) else "")
     print("" if asked.binary else "build")
-    print("seaweedfs" if "s3" in asked.workloads else "")
+    print("seaweedfs" if {"s3", "distant"}.intersection(asked.workloads) else "")
     print("mysql" if "mysql" in asked.workloads else "")
     print("kafka debezium" if FROM_KAFKA.intersection(asked.workloads) else "")

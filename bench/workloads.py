@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import baselines
+import commits
 import daemon
 import mysql
 import object_storage
@@ -150,6 +151,15 @@ class Bench:
             report.judge("An idle daemon's share of a core", share, Target("under", 0.02, FINE_SHARE))
         return report
 
+    def small_tables(self, count: int, **settings: str) -> AbstractContextManager[Pipeline]:
+        return self.pipeline(Source(HERE / "many_tables.sql", tables=count), {"tables": {"public.*": {}}} | settings)
+
+    def one_busy(self) -> Figures:
+        return commits.one_busy_table(self.small_tables, 30, self.scaled(3000))
+
+    def many_load(self) -> Figures:
+        return commits.first_run(self.small_tables, self.scaled(3000))
+
     def x10_load(self) -> Report:
         self.large = self.kept.enter_context(self.orders(self.scaled(10 * MILLION), "month"))
         return self.loaded(self.large, self.scaled(10 * MILLION), {})
@@ -253,6 +263,9 @@ class Bench:
     def s3(self) -> Report:
         sizes = self.scaled(MILLION), self.scaled(10_000)
         return object_storage.measure(lambda rows: self.orders(rows, "month"), *sizes, self.repeats)
+
+    def distant(self) -> Figures:
+        return commits.distant(self.small_tables)
 
     def mysql(self) -> Report:
         with mysql.server() as source:

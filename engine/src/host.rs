@@ -5,11 +5,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use alluvia_iceberg::{Effort, Lease, Sink};
+use alluvia_iceberg::{Effort, Lease, Sink, StateChange};
 use alluvia_model::{Context, Error, ErrorKind, Micros, Result, Source};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use serde_json::Value;
 use tokio::runtime::Handle;
 
 use crate::config::{PipelineConfig, SourceConfig};
@@ -30,7 +29,7 @@ pub trait Host: Send + Sync {
     ) -> Result<Arc<dyn Source>>;
 
     /// Seals what the sink has accepted. The answer comes once that is durable, or is not known to be.
-    fn commit(&self, sink: &Sink, state: Value) -> Result<BoxFuture<'static, Result<()>>>;
+    fn commit(&self, sink: &Sink, state: StateChange) -> Result<BoxFuture<'static, Result<()>>>;
 
     /// Whether another process is known to have taken over. Commits are fenced either way.
     fn has_lost(&self, lease: &Lease) -> bool;
@@ -76,7 +75,7 @@ impl Host for SystemHost {
         config.open_source(source, client, scratch)
     }
 
-    fn commit(&self, sink: &Sink, state: Value) -> Result<BoxFuture<'static, Result<()>>> {
+    fn commit(&self, sink: &Sink, state: StateChange) -> Result<BoxFuture<'static, Result<()>>> {
         Ok(sink.seal(state)?.map(|answer| answer.map_err(|_| Error::bug("the committer stopped"))?).boxed())
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvia_iceberg::{Effort, Lease, Sink, Warehouse, Writer};
+use alluvia_iceberg::{Effort, Lease, Sink, StateChange, Warehouse, Writer};
 use alluvia_model::{Error, Result};
 use tokio_util::sync::CancellationToken;
 
@@ -45,9 +45,10 @@ pub fn optimize(
     stop: &CancellationToken,
 ) -> Result<()> {
     sink.set_effort(effort);
+    let mut committed = None;
     while sink.is_optimizing() && !stop.is_cancelled() {
         if sink.has_changes() || writers.iter().any(Writer::has_changes) {
-            commit_now(sink, writers, record)?;
+            commit(sink, writers, record.to_state(committed.replace(record))?)?;
         } else {
             std::thread::sleep(Duration::from_millis(10));
         }
@@ -56,6 +57,10 @@ pub fn optimize(
 }
 
 pub fn commit_now(sink: &Sink, writers: &mut [Writer], record: &Record) -> Result<()> {
+    commit(sink, writers, record.to_state(None)?)
+}
+
+fn commit(sink: &Sink, writers: &mut [Writer], state: StateChange) -> Result<()> {
     writers.iter_mut().try_for_each(|writer| sink.accept(writer.cut()))?;
-    sink.seal(record.to_state()?)?.blocking_recv().map_err(|_| Error::bug("the committer stopped"))?
+    sink.seal(state)?.blocking_recv().map_err(|_| Error::bug("the committer stopped"))?
 }

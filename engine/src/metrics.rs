@@ -1,6 +1,7 @@
 //! Every metric, with its unit and meaning. All carry the `pipeline` label.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use alluvia_iceberg::TableStats;
 use alluvia_model::TableState;
@@ -12,7 +13,10 @@ use crate::config::SHORT_FORM;
 
 pub struct Metrics {
     pub changes: IntCounterVec,
-    pub copy_rows: IntCounterVec,
+    copy_rows: IntCounterVec,
+    /// The sums of those two, which the console asks for every second.
+    pub all_changes: AtomicU64,
+    pub all_copy_rows: AtomicU64,
     pub copies: IntCounterVec,
     pub exceptions: IntCounterVec,
     pub errors: IntCounter,
@@ -56,6 +60,8 @@ impl Metrics {
         Ok(Self {
             changes: counter("changes_total", "Changes read from the log and committed.", &["table", "op"])?,
             copy_rows: counter("copy_rows_total", "Rows read by copies.", &["table"])?,
+            all_changes: AtomicU64::default(),
+            all_copy_rows: AtomicU64::default(),
             copies: counter("copies_total", "Copies and rebuilds started, the first one too.", &["table"])?,
             exceptions: counter("exceptions_total", "Values recorded in _exceptions.", &["table"])?,
             errors: add(registry, IntCounter::with_opts(errors))?,
@@ -84,18 +90,31 @@ impl Metrics {
         })
     }
 
-    pub fn set_table(&self, table: &str, state: &TableState, stats: &TableStats) {
+    pub fn note_changes(&self, table: &str, op: &str, count: u64) {
+        self.changes.with_label_values(&[table, op]).inc_by(count);
+        self.all_changes.fetch_add(count, Ordering::Relaxed);
+    }
+
+    pub fn note_copied(&self, table: &str, rows: u64) {
+        self.copy_rows.with_label_values(&[table]).inc_by(rows);
+        self.all_copy_rows.fetch_add(rows, Ordering::Relaxed);
+    }
+
+    pub fn set_table_state(&self, table: &str, state: &TableState) {
         for name in TableState::NAMES {
             self.table_state.with_label_values(&[table, name]).set((name == state.name()).into());
         }
-        self.table_rows.with_label_values(&[table]).set(stats.rows as f64);
-        self.table_files.with_label_values(&[table]).set(stats.data_files as f64);
-        self.table_bytes.with_label_values(&[table]).set(stats.bytes as f64);
-        self.clustering_depth.with_label_values(&[table]).set(stats.clustering_depth);
         // Counters start at zero rather than absent, so that the first increase shows as one.
         for counter in [&self.copy_rows, &self.copies, &self.exceptions, &self.recluster_bytes] {
             counter.with_label_values(&[table]);
         }
+    }
+
+    pub fn set_table_stats(&self, table: &str, stats: &TableStats) {
+        self.table_rows.with_label_values(&[table]).set(stats.rows as f64);
+        self.table_files.with_label_values(&[table]).set(stats.data_files as f64);
+        self.table_bytes.with_label_values(&[table]).set(stats.bytes as f64);
+        self.clustering_depth.with_label_values(&[table]).set(stats.clustering_depth);
     }
 
     pub fn suspended_tables(&self) -> usize {

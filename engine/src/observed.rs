@@ -23,8 +23,23 @@ pub struct Observed {
     pub now: Mutex<Moment>,
     /// How many commits this process has made.
     pub commits: watch::Sender<u64>,
-    /// The tables that the metrics have, each with the bytes of re-clustering that they have counted for it.
-    shown: Mutex<BTreeMap<String, u64>>,
+    shown: Mutex<Shown>,
+}
+
+/// What the metrics have of the tables.
+#[derive(Default)]
+struct Shown {
+    record: Record,
+    tables: BTreeMap<String, ShownTable>,
+    /// Whether a table waits for a copy.
+    is_copying: bool,
+}
+
+#[derive(Default)]
+struct ShownTable {
+    is_published: bool,
+    /// As far as they have been counted. Each sink counts from zero.
+    recluster_bytes: u64,
 }
 
 #[derive(Default)]
@@ -199,18 +214,39 @@ impl Observed {
     pub fn show_tables(&self, record: &Record, sink: &Sink) {
         self.now.lock().frozen_at = record.frozen_at();
         let (mut shown, mut names) = (self.shown.lock(), BTreeSet::new());
+        sink.take_written();
         for table in record.listed() {
-            let stats = if table.is_published() { sink.stats(&table.name) } else { Default::default() };
-            self.metrics.set_table(&table.name, &table.lifecycle.phase.state(), &stats);
-            // Each sink counts from zero.
-            let counted = shown.insert(table.name.clone(), stats.recluster_bytes).unwrap_or_default();
-            self.metrics
-                .recluster_bytes
-                .with_label_values(&[&table.name])
-                .inc_by(stats.recluster_bytes.saturating_sub(counted));
+            self.metrics.set_table_state(&table.name, &table.lifecycle.phase.state());
+            let own = shown.tables.entry(table.name.clone()).or_default();
+            own.is_published = table.is_published();
+            self.show_stats(&table.name, own, sink);
             names.insert(table.name);
         }
-        shown.extract_if(.., |name, _| !names.contains(name)).for_each(|(name, _)| self.metrics.forget_table(&name));
+        let gone = shown.tables.extract_if(.., |name, _| !names.contains(name));
+        gone.for_each(|(name, _)| self.metrics.forget_table(&name));
+        shown.is_copying = record.lifecycles().any(|(_, it)| it.phase.is_filling() && !it.phase.is_current());
+        shown.record = record.clone();
+    }
+
+    /// As [`Self::show_tables`], which must have had this sink, at the cost of what has changed since. Says whether a
+    /// table waits for a copy.
+    pub fn show_changes(&self, record: &Record, sink: &Sink) -> bool {
+        if !record.lists_the_same(&self.shown.lock().record) {
+            self.show_tables(record, sink);
+        }
+        let mut shown = self.shown.lock();
+        for name in sink.take_written() {
+            shown.tables.get_mut(&name).into_iter().for_each(|own| self.show_stats(&name, own, sink));
+        }
+        shown.record = record.clone();
+        shown.is_copying
+    }
+
+    fn show_stats(&self, name: &str, shown: &mut ShownTable, sink: &Sink) {
+        let stats = if shown.is_published { sink.stats(name) } else { Default::default() };
+        self.metrics.set_table_stats(name, &stats);
+        let counted = std::mem::replace(&mut shown.recluster_bytes, stats.recluster_bytes);
+        self.metrics.recluster_bytes.with_label_values(&[name]).inc_by(stats.recluster_bytes.saturating_sub(counted));
     }
 
     pub fn update_copy(&self, label: &str, update: impl FnOnce(&mut CopyProgress)) {

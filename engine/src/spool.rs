@@ -6,6 +6,7 @@
 //! A segment is `MAGIC`, the XXH3-64 of the rest, and two Arrow IPC streams for each batch of changes: its rows, then
 //! their old rows.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -51,9 +52,9 @@ impl Spool {
     }
 
     /// Removes every spool but those in `keep`.
-    pub fn sweep(root: &Path, keep: &[u64]) {
+    pub fn sweep(root: &Path, keep: &BTreeSet<u64>) {
         for entry in fs::read_dir(root).into_iter().flatten().flatten() {
-            if !keep.iter().any(|id| entry.file_name() == id.to_string().as_str()) {
+            if !entry.file_name().to_str().and_then(|name| name.parse().ok()).is_some_and(|id| keep.contains(&id)) {
                 // One that stays is tried again at the next sweep.
                 let _ = fs::remove_dir_all(entry.path());
             }

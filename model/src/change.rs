@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cascade, Cause, ColumnId, Deferred, Micros, SourceTable, TableRef, TableSchema};
+use crate::{Cascade, Cause, ColumnId, Deferred, Micros, SharedMap, SourceTable, TableRef, TableSchema};
 
 /// A place in the source's log, ordered as commits are. A transaction has the point of its commit. Something that
 /// stands "at" point P, a position or a snapshot, holds exactly the transactions whose point is less than P.
@@ -21,6 +21,16 @@ pub struct Position {
     pub point: LogPoint,
     /// Only the connector reads this. It has the tables that are followed and their schema history.
     pub detail: serde_json::Value,
+    /// More of that, as texts that are not empty, by keys of the connector's choosing. Each commit stores all of
+    /// `detail`, but only those of these that changed, so what grows with the tables belongs here.
+    #[serde(default, skip_serializing_if = "SharedMap::is_empty")]
+    pub parts: SharedMap<String, String>,
+}
+
+impl Position {
+    pub fn new(point: LogPoint, detail: serde_json::Value) -> Self {
+        Self { point, detail, parts: SharedMap::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

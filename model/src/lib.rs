@@ -18,6 +18,7 @@ mod nan;
 mod replay;
 mod schema;
 mod setting;
+mod shared_map;
 mod source;
 mod source_table;
 mod source_type;
@@ -46,6 +47,7 @@ pub use nan::with_one_nan;
 pub use replay::{Bookmark, Replay};
 pub use schema::{Column, ColumnId, ColumnType, Comparison, Identity, MAX_PRECISION, TableSchema, UTC};
 pub use setting::{Entries, Interval, Lifetime, Located, Secret, Size, edit_hint, near_miss, split_scheme};
+pub use shared_map::{Difference, SharedMap};
 pub use source::{
     Claim, CopyPart, CopyRange, LogEnd, Request, Snapshot, Source, SourceCatalog, SourceLog, SourceSnapshots, Standing,
     Wanted,

@@ -91,7 +91,7 @@ impl Detail {
     }
 
     pub fn at(&self, point: LogPoint) -> Result<Position> {
-        Ok(Position { point, detail: write(self)? })
+        Ok(Position::new(point, write(self)?))
     }
 
     pub fn bookmarks(self) -> Result<Vec<(TableRef, Bookmark)>> {

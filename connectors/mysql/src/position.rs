@@ -119,7 +119,7 @@ impl Detail {
     pub fn to_position(&self) -> Result<Position> {
         let mut detail = serde_json::to_value(self).map_err(Error::bug)?;
         detail["mysql_format"] = FORMAT.into();
-        Ok(Position { point: self.point(), detail })
+        Ok(Position::new(self.point(), detail))
     }
 }
 

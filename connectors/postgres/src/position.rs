@@ -10,6 +10,7 @@ use crate::decode::pgoutput::Transaction;
 
 /// Earlier formats lack only the fields that have a default.
 const FORMAT: u64 = 3;
+const UNREADABLE: &str = "cannot read the source's part of the checkpoint";
 
 /// One database of one cluster. A physical standby, and a restored backup, have the same.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +46,8 @@ pub struct Detail {
     pub publications: Vec<u32>,
     /// Every transaction that the fingerprints do not reflect has this id or a later one.
     pub reflects_before: u32,
+    /// Each is stored as a part of the position. The first release had them here.
+    #[serde(default, skip_serializing)]
     pub tables: Vec<Followed>,
     /// Where the warehouse was when it last read the slot.
     #[serde(default)]
@@ -90,11 +93,28 @@ impl Ownership {
 
 impl Detail {
     pub fn of(position: &Position) -> Result<Self> {
-        load(&position.detail)
+        let mut detail: Self = load(&position.detail)?;
+        for part in position.parts.values() {
+            detail.tables.push(serde_json::from_str(part).context(ErrorKind::Fatal, UNREADABLE)?);
+        }
+        Ok(detail)
     }
 
+    /// It has no tables yet.
     pub fn at(&self, point: LogPoint) -> Result<Position> {
-        Ok(Position { point, detail: store(self)? })
+        Ok(Position::new(point, store(self)?))
+    }
+}
+
+pub fn part_key(table: TableRef) -> String {
+    format!("{}/{}", table.id.0, table.generation)
+}
+
+impl Followed {
+    pub fn to_part(&self) -> Result<String> {
+        let mut part = serde_json::to_string(self).map_err(Error::bug)?;
+        part.shrink_to_fit();
+        Ok(part)
     }
 }
 
@@ -109,5 +129,5 @@ fn load<T: DeserializeOwned>(stored: &Value) -> Result<T> {
         return Err(Error::fatal("the checkpoint is not from this version's Postgres source")
             .remedy("run the version of Alluvia, and the type of source, that wrote it"));
     }
-    T::deserialize(stored).context(ErrorKind::Fatal, "cannot read the source's part of the checkpoint")
+    T::deserialize(stored).context(ErrorKind::Fatal, UNREADABLE)
 }

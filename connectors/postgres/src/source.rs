@@ -12,7 +12,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use tokio::sync::{Mutex, mpsc};
 
-use crate::catalog::{Catalog, Publishing, settings, survey};
+use crate::catalog::{Catalog, Listing, Publishing, settings, survey};
 use crate::config::PostgresConfig;
 use crate::connection::{Pool, Purpose, Target, connect};
 use crate::copy::{self, ExportedSnapshot, Scope};
@@ -30,6 +30,7 @@ pub struct PostgresSource {
     slot: String,
     publication: Option<String>,
     unseen: Unseen,
+    listing: Listing,
     /// Held while a snapshot is taken, so that a pipeline never needs more than one spare slot.
     spare_slot: Mutex<()>,
 }
@@ -45,6 +46,7 @@ impl PostgresSource {
             slot: config.slot.as_ref().map_or_else(|| format!("alluvia_{pipeline}"), |slot| slot.value.clone()),
             publication: config.publication.as_ref().map(|name| name.value.clone()),
             unseen: Unseen::default(),
+            listing: Listing::default(),
             spare_slot: Mutex::new(()),
         })
     }
@@ -63,7 +65,7 @@ impl SourceCatalog for PostgresSource {
     async fn describe(&self) -> Result<Vec<SourceTable>> {
         let (mut connection, publishing) = (self.pool.get().await?, self.publishing());
         settings::check(&mut connection, &publishing).await?;
-        Ok(Catalog::read(&mut connection, &publishing, None).await?.into_sources())
+        self.listing.read(&mut connection, &publishing).await
     }
 
     async fn inspect(&self) -> Result<Inspection> {

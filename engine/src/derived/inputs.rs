@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use alluvia_iceberg::Sink;
-use alluvia_model::{Cause, Identity, TableId, TableRef, TableSchema};
+use alluvia_model::{Cause, Identity, SharedMap, TableId, TableRef, TableSchema};
 use alluvia_pipeline::{JoinInput, TablePlan};
 
 use crate::config::{PipelineConfig, SourceConfig};
@@ -13,7 +13,7 @@ use crate::record::{PerCompanion, Record, ReplicaRecord, SourceRecord};
 
 /// By source, the plans of the tables that equal it at its last cut.
 #[derive(Default)]
-pub struct Plans(BTreeMap<String, BTreeMap<TableId, Arc<TablePlan>>>);
+pub struct Plans(BTreeMap<String, SharedMap<TableId, Arc<TablePlan>>>);
 
 impl Plans {
     /// As far as the record tells them. They stand until a source's lane has opened, which may be never.
@@ -36,7 +36,7 @@ impl Plans {
         )
     }
 
-    pub fn set(&mut self, source: &str, plans: BTreeMap<TableId, Arc<TablePlan>>) {
+    pub fn set(&mut self, source: &str, plans: SharedMap<TableId, Arc<TablePlan>>) {
         self.0.insert(source.to_owned(), plans);
     }
 

@@ -48,9 +48,8 @@ impl<'a> Copies<'a> {
     }
 
     pub fn dispatch(&mut self, tables: &mut Tables<'_>) -> Result<()> {
-        tables.forget_finished_copies();
         let mut follow = Vec::new();
-        for id in tables.copying().filter(|(_, state)| state.is_unrequested()).map(|(id, _)| id).collect::<Vec<_>>() {
+        for id in tables.copy_queue().unrequested() {
             let mut table = tables.table(id)?;
             let Some(wanted) = table.request_copy()? else { continue };
             match table.examine(&wanted) {
@@ -66,8 +65,7 @@ impl<'a> Copies<'a> {
         }
         while self.workers < self.env.config.copy.parallelism() {
             // The table with the fewest workers goes first, so that a large one does not hold up the small ones.
-            let open = tables.copying().filter_map(|(id, state)| Some((state.busy_workers()?, id)));
-            let Some((_, id)) = open.min() else { break };
+            let Some(id) = tables.copy_queue().least_served() else { break };
             let work = tables.table(id)?.next_work(&self.throttle)?;
             self.tasks.push(self.env.runtime.task(async move { Done::Work(work.await) }));
             self.workers += 1;
@@ -75,11 +73,12 @@ impl<'a> Copies<'a> {
         Ok(())
     }
 
-    fn take_snapshot(&mut self, tables: &Tables<'_>) {
-        let (waiting, since): (Vec<_>, Vec<_>) =
-            tables.copying().filter_map(|(_, state)| state.awaiting_snapshot()).unzip();
-        let Some(first) = since.into_iter().min() else { return };
-        if first + GATHER < self.env.runtime.instant() || tables.copying().all(|(_, state)| !state.is_requested()) {
+    fn take_snapshot(&mut self, tables: &mut Tables<'_>) {
+        let queue = tables.copy_queue();
+        let Some((_, first)) = queue.awaiting_snapshot().next() else { return };
+        if first + GATHER < self.env.runtime.instant() || !queue.has_requested() {
+            let ids: Vec<_> = queue.awaiting_snapshot().map(|(id, _)| id).collect();
+            let waiting = ids.into_iter().filter_map(|id| Some(tables.state(id)?.awaiting_snapshot()?.0)).collect();
             let (env, source) = (self.env.clone(), tables.stream().source().clone());
             let take = async move { Done::Snapshot(waiting, showing_blocker(&env, &*source, source.snapshot()).await) };
             self.tasks.push(self.env.runtime.task(take));

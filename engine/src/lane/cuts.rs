@@ -135,7 +135,7 @@ impl<'a> Cuts<'a> {
             counts.changes.iter().filter_map(|(id, it)| Some((tables.record().replicas.get(id)?, it)))
         {
             for (count, (_, op)) in counts.iter().zip(OPS) {
-                observed.metrics.changes.with_label_values(&[replica.target.as_str(), op]).inc_by(*count);
+                observed.metrics.note_changes(&replica.target, op, *count);
             }
         }
         if counts.span.is_none() && unpublished.is_none() {

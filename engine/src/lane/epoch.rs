@@ -117,8 +117,7 @@ impl<'a> Epoch<'a> {
     /// Merges the chosen generations, after those that foreign keys have acted on.
     pub fn merge(&mut self, tables: &mut Tables<'_>, is_chosen: impl Fn(TableRef) -> bool) -> Result<()> {
         self.cascades.iter_mut().try_for_each(|cascades| cascades.merge_triggered(tables))?;
-        let pending =
-            tables.generations().filter(|it| it.has_pending() && is_chosen(it.table())).map(Generation::table);
+        let pending = tables.pending().map(Generation::table).filter(|table| is_chosen(*table));
         for table in pending.collect::<Vec<_>>() {
             match self.cascades.as_mut().filter(|cascades| cascades.acts_on(table)) {
                 Some(cascades) => cascades.merge(tables, table)?,
@@ -235,7 +234,7 @@ impl<'a> Epoch<'a> {
 
     /// A copy whose spool can be worked through now.
     pub fn catching_up(&self, tables: &Tables<'_>) -> Option<TableRef> {
-        let mut copies = tables.copying().filter_map(|(_, state)| state.catching_up(tables.stream().reached()));
+        let mut copies = tables.catching_up();
         copies.find(|table| self.cascades.as_ref().is_none_or(|cascades| !cascades.awaits_relay(tables, *table)))
     }
 

@@ -45,7 +45,7 @@ mod tests {
 
     #[test]
     fn only_an_end_that_is_reached_gives_its_time_however_many_wait() {
-        let at = |point| Position { point: LogPoint(point), detail: serde_json::Value::Null };
+        let at = |point| Position::new(LogPoint(point), serde_json::Value::Null);
         let mut freshness = Freshness::default();
         for second in 1..=10_000 {
             freshness.expect(second, Box::new(move |position: &Position| position.point.0 >= second as u64 * 10));

@@ -1,10 +1,10 @@
 //! What a lane and its session say to each other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use alluvia_model::{Delta, Error, Micros, Result, TableId, TableRef, TableSchema};
+use alluvia_model::{Delta, Error, Micros, Result, SharedMap, TableId, TableRef, TableSchema};
 use alluvia_pipeline::TablePlan;
 use tokio::sync::{mpsc, oneshot};
 
@@ -43,7 +43,7 @@ pub struct Cut {
     pub record: SourceRecord,
     pub tables: alluvia_iceberg::Cut,
     /// Of the tables that equal their source.
-    pub plans: BTreeMap<TableId, Arc<TablePlan>>,
+    pub plans: SharedMap<TableId, Arc<TablePlan>>,
     /// The tables, by name, whose rows are not what the reported writes have made of them.
     pub rewritten: BTreeSet<String>,
     /// [`crate::namespace::Namespace::widenings`], as far as these tables have followed them.

@@ -158,7 +158,7 @@ impl<'a> Orders<'a> {
     ) -> Result<impl Future<Output = Result<Verified>> + use<>> {
         let checkpoint = self.env.warehouse.checkpoint()?.ok_or_else(|| Error::bug("the checkpoint is gone"))?;
         let (mut subjects, mut compared, mut verified) = (Vec::new(), Vec::new(), Verified::default());
-        for (id, replica) in &tables.record().replicas {
+        for (id, replica) in tables.record().replicas.iter() {
             let (Some(exact), Some(source)) = (tables.state(*id).and_then(|state| state.exact()), &replica.source)
             else {
                 verified.unchecked.push(Unchecked { table: replica.label(), state: replica.lifecycle.phase.state() });

@@ -112,7 +112,7 @@ impl RangeJob {
                 (loader, needs, found) = self.runtime.blocking(shape_and_push).await??;
                 exceptions.extend(found);
                 rows += count;
-                self.observed.metrics.copy_rows.with_label_values(&[&self.target]).inc_by(count);
+                self.observed.metrics.note_copied(&self.target, count);
                 self.show(|shown| shown + count);
             }
             Ok((loader, needs))

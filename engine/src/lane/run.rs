@@ -207,8 +207,9 @@ impl Lane<'_> {
                 }
             }
             Input::Polled(Answer::Described(Ok(described))) => {
-                tables.set_described(described);
-                epoch.review(tables)?;
+                if tables.set_described(described) {
+                    epoch.review(tables)?;
+                }
             }
             Input::Polled(Answer::Described(Err(error))) => tracing::warn!("cannot look for new tables: {error}"),
             Input::Polled(Answer::LogEnd(asked_at, Ok(end))) => self.cuts.freshness.expect(asked_at, end),

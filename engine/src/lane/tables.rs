@@ -1,18 +1,26 @@
 //! The tables of one source, and taking them all through a cut.
+//!
+//! A cut costs what is *active*. A table changes only through [`Tables::get`], which makes it so, and it stays so after
+//! a cut only while it has a copy or can expire.
 
+mod copy_queue;
 mod review;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use alluvia_iceberg::Writer;
-use alluvia_model::{Cause, Claim, Error, LogPoint, Micros, Position, Result, SourceTable, TableId, TableRef, earlier};
+use alluvia_model::{
+    Cause, Claim, Error, LogPoint, Micros, Position, Result, SharedMap, SourceTable, TableId, TableRef, earlier,
+};
 use alluvia_pipeline::TablePlan;
 
+use self::copy_queue::CopyQueue;
+use self::review::is_settled;
 use super::environment::Environment;
 use super::stores::Stores;
 use super::stream::Stream;
-use super::table::{Generation, Running, SourceFacts, Start, Table};
+use super::table::{Generation, Running, SourceFacts, Start, Table, may_expire};
 use crate::record::{ReplicaRecord, SourceRecord};
 use crate::selection::check_before_copy;
 use crate::spool::Spool;
@@ -23,8 +31,19 @@ pub struct Tables<'a> {
     /// The record at the last cut.
     sealed: SourceRecord,
     running: BTreeMap<TableId, Running>,
-    /// Those that may have a copy. The lane looks at the copies after every event, and must not walk all its tables.
-    copying: BTreeSet<TableId>,
+    active: BTreeSet<TableId>,
+    /// Those that were active at the last cut, and may have read the source after they were settled for it.
+    were_active: BTreeSet<TableId>,
+    /// At least those that have changes to merge.
+    gathering: BTreeSet<TableId>,
+    copy_queue: CopyQueue,
+    /// At the last cut, of the tables that equal their source.
+    plans: SharedMap<TableId, Arc<TablePlan>>,
+    has_reviewed: bool,
+    /// All were, after the last review.
+    were_settled: bool,
+    /// Whether any table is or may become a member of a merged one.
+    has_members: bool,
     described: Arc<Vec<SourceTable>>,
     stores: Stores,
     stream: Stream,
@@ -34,7 +53,7 @@ pub struct Tables<'a> {
 pub struct TablesCut {
     pub record: SourceRecord,
     pub tables: alluvia_iceberg::Cut,
-    pub plans: BTreeMap<TableId, Arc<TablePlan>>,
+    pub plans: SharedMap<TableId, Arc<TablePlan>>,
     pub rewritten: BTreeSet<String>,
 }
 
@@ -48,10 +67,18 @@ impl<'a> Tables<'a> {
     ) -> Self {
         Self {
             env,
+            has_members: env.source.has_origins()
+                || record.replicas.values().chain(record.retired.values()).any(|it| !it.origin.is_empty()),
             sealed: record.clone(),
             record,
             running: BTreeMap::new(),
-            copying: BTreeSet::new(),
+            active: BTreeSet::new(),
+            were_active: BTreeSet::new(),
+            gathering: BTreeSet::new(),
+            copy_queue: CopyQueue::default(),
+            plans: SharedMap::default(),
+            has_reviewed: false,
+            were_settled: false,
             described: Arc::new(described),
             stores,
             stream,
@@ -91,7 +118,9 @@ impl<'a> Tables<'a> {
         let (described, sealed) = (&self.described[..], self.sealed.replicas.get(&id));
         let facts = SourceFacts { described, sealed, complete_at: *complete_at, is_upgrading: *is_upgrading };
         let own = (replicas.get_mut(&id)?, self.running.entry(id).or_default());
-        self.copying.insert(id);
+        self.active.insert(id);
+        self.gathering.insert(id);
+        self.copy_queue.touch(id);
         Some(Table::new(self.env, own, (&mut self.stores, &mut self.stream), facts))
     }
 
@@ -110,18 +139,27 @@ impl<'a> Tables<'a> {
         self.ids().into_iter().try_for_each(|id| work(&mut self.table(id)?))
     }
 
-    pub fn states(&self) -> impl Iterator<Item = (TableId, &Running)> {
-        self.running.iter().map(|(id, state)| (*id, state))
+    fn active(&self) -> impl Iterator<Item = (TableId, &ReplicaRecord, &Running)> {
+        self.active.iter().filter_map(|id| Some((*id, self.record.replicas.get(id)?, self.running.get(id)?)))
     }
 
-    /// At least those that have a copy.
-    pub fn copying(&self) -> impl Iterator<Item = (TableId, &Running)> {
-        self.copying.iter().filter_map(|id| Some((*id, self.running.get(id)?)))
+    pub fn copy_queue(&mut self) -> &CopyQueue {
+        self.copy_queue.refresh(&self.running);
+        &self.copy_queue
     }
 
-    /// Keeps [`Self::copying`] short.
-    pub fn forget_finished_copies(&mut self) {
-        self.copying.retain(|id| self.running.get(id).is_some_and(Running::has_copy));
+    /// The copies whose spools can be worked through now.
+    pub fn catching_up(&self) -> impl Iterator<Item = TableRef> {
+        self.copy_queue.catching_up().filter_map(|id| self.state(id)?.catching_up(self.stream.reached()))
+    }
+
+    /// The generations that have changes to merge.
+    pub fn pending(&mut self) -> impl Iterator<Item = &Generation> {
+        let pending = |id: &TableId| {
+            self.running.get(id).into_iter().flat_map(Running::generations).filter(|it| it.has_pending())
+        };
+        self.gathering.retain(|id| pending(id).next().is_some());
+        self.gathering.iter().flat_map(pending)
     }
 
     pub fn state(&self, id: TableId) -> Option<&Running> {
@@ -143,12 +181,13 @@ impl<'a> Tables<'a> {
 
     /// Whether they have all that the source had when the lane began, and none waits for a copy.
     pub fn is_caught_up(&self) -> bool {
-        self.stream.is_caught_up() && self.record.replicas.values().all(|replica| !replica.lifecycle.phase.is_filling())
+        self.stream.is_caught_up() && self.active().all(|(_, replica, _)| !replica.lifecycle.phase.is_filling())
     }
 
     /// Brings every table from its record to running. `gap` says why the log does not go on from the record's position.
     pub fn restore(&mut self, gap: Option<&Cause>) -> Result<()> {
-        self.record.forget_missing(&self.stores.writer().generations());
+        let stored = self.stores.writer().generations();
+        self.record.forget_missing(None, &|table| stored.contains(&table));
         self.record.recall_source_types(&self.described, self.stream.source().replay().is_some());
         self.record.known_exclusions = self.env.source.exclude_tables.iter().map(|name| name.value.clone()).collect();
         let (passed_on, position) = (self.pass_on()?, self.record.position.clone());
@@ -163,8 +202,11 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    pub fn set_described(&mut self, described: Vec<SourceTable>) {
+    /// Says whether the tables need a review. They do not if the last one found them all settled, under the same list.
+    pub fn set_described(&mut self, described: Vec<SourceTable>) -> bool {
+        self.were_settled &= *self.described == described;
         self.described = Arc::new(described);
+        !(self.were_settled && self.record.replicas.values().all(is_settled))
     }
 
     pub fn described(&self) -> Arc<Vec<SourceTable>> {
@@ -193,7 +235,7 @@ impl<'a> Tables<'a> {
     pub fn note_hidden(&mut self, id: TableId) {
         let Some(ReplicaRecord { source_name, copy: Some(copy), .. }) = self.record.replicas.get(&id) else { return };
         if self.env.source.entry(source_name).is_some_and(|entry| entry.hides_values()) {
-            self.record.hidden_tables.insert(copy.source.incarnation.clone(), copy.source.name.clone());
+            self.record.hidden_tables.set(copy.source.incarnation.clone(), copy.source.name.clone());
         }
     }
 
@@ -204,21 +246,26 @@ impl<'a> Tables<'a> {
     }
 
     pub fn expire(&mut self) -> Result<()> {
-        self.running.values_mut().for_each(Running::settle);
-        self.each(|table| table.expire())
+        self.active
+            .union(&self.were_active)
+            .for_each(|id| self.running.get_mut(id).into_iter().for_each(Running::settle));
+        let timed: Vec<_> =
+            self.active().filter(|(_, record, state)| may_expire(record, state)).map(|it| it.0).collect();
+        timed.into_iter().try_for_each(|id| self.table(id)?.expire())
     }
 
     /// Removes what has outlived its `retention`. Returns the shortest retention.
     pub fn apply_retention(&mut self) -> Result<Option<std::time::Duration>> {
         let (env, mut oldest_kept, mut shortest) = (self.env, BTreeMap::<String, Micros>::new(), None);
-        self.each(|table| {
-            let entry = env.source.entry(&table.record().source_name);
-            let Some(retention) = entry.and_then(|entry| entry.settings.retention()) else { return Ok(()) };
+        let retention = |replica: &ReplicaRecord| env.source.entry(&replica.source_name)?.settings.retention();
+        let retained: Vec<_> = self.record.replicas.iter().filter_map(|(id, it)| Some((*id, retention(it)?))).collect();
+        for (id, retention) in retained {
+            let mut table = self.table(id)?;
             let before = earlier(env.time().passed, retention);
             shortest = Some(shortest.map_or(retention, |known| retention.min(known)));
             oldest_kept.insert(table.record().label(), before);
-            table.trim_past(before)
-        })?;
+            table.trim_past(before)?;
+        }
         if !oldest_kept.is_empty() {
             self.stores.forget_exceptions(Box::new(move |table, _, at| {
                 oldest_kept.get(table).is_some_and(|oldest| at < *oldest)
@@ -229,6 +276,9 @@ impl<'a> Tables<'a> {
 
     /// Brings all members to the types that their merged tables need. Returns how many widenings they have followed.
     pub fn widen_members(&mut self, point: LogPoint) -> Result<u64> {
+        if !self.has_members {
+            return Ok(self.env.namespace.widenings());
+        }
         let (env, replicas) = (self.env, self.record.replicas.values());
         let members: Vec<_> = replicas.filter(|it| !it.origin.is_empty()).map(|it| it.lifecycle.id).collect();
         loop {
@@ -258,7 +308,7 @@ impl<'a> Tables<'a> {
     /// Puts each copy that is exact at this point in place of its table. Says whether there was one.
     pub fn swap(&mut self, point: LogPoint) -> Result<bool> {
         let ready: Vec<_> =
-            self.states().filter(|(_, state)| state.ready_at(point).is_some()).map(|(id, _)| id).collect();
+            self.active().filter(|(.., state)| state.ready_at(point).is_some()).map(|(id, ..)| id).collect();
         let swaps = ready.into_iter().map(|id| self.table(id)?.prepare_swap(point)).collect::<Result<Vec<_>>>()?;
         let has_any = !swaps.is_empty();
         swaps.into_iter().flatten().try_for_each(|swap| self.table(swap.table.id)?.promote(swap)).map(|()| has_any)
@@ -302,16 +352,29 @@ impl<'a> Tables<'a> {
 
     pub fn cut(&mut self) -> TablesCut {
         let (tables, rewritten) = self.stores.cut();
-        self.record.forget_missing(&self.stores.writer().generations());
+        let (earlier, writer) = ((!tables.has_removals()).then_some(&self.sealed), self.stores.writer());
+        self.record.forget_missing(earlier, &|table| writer.has_generation(table));
         self.sealed = self.record.clone();
-        let plans = self.states().filter_map(|(id, state)| Some((id, state.exact()?.plan().clone()))).collect();
-        TablesCut { record: self.record.clone(), tables, plans, rewritten }
+        self.were_active = self.active.clone();
+        self.active.retain(|id| {
+            let state = self.running.get(id);
+            match state.and_then(Running::exact).map(Generation::plan) {
+                Some(plan) if self.plans.get(id).is_some_and(|known| Arc::ptr_eq(known, plan)) => {}
+                Some(plan) => self.plans.insert(*id, plan.clone()),
+                None => drop(self.plans.remove(id)),
+            }
+            self.record.replicas.get(id).zip(state).is_some_and(|(record, state)| {
+                let has_copy = record.lifecycle.phase.is_filling() || record.copy.is_some() || state.has_copy();
+                has_copy || may_expire(record, state)
+            })
+        });
+        TablesCut { record: self.record.clone(), tables, plans: self.plans.clone(), rewritten }
     }
 
     /// Removes the spools that nothing refers to any more. The last cut must be durable.
     pub fn sweep_spools(&self) {
-        let replicas = self.record.replicas.values().chain(self.sealed.replicas.values());
-        let keep: Vec<u64> = replicas.filter_map(|replica| Some(replica.copy.as_ref()?.spool_id)).collect();
+        let replicas = self.active.iter().flat_map(|id| [&self.record, &self.sealed].map(|it| it.replicas.get(id)));
+        let keep = replicas.filter_map(|replica| Some(replica?.copy.as_ref()?.spool_id)).collect();
         Spool::sweep(&self.env.spools(), &keep);
     }
 }

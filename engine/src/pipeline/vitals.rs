@@ -1,6 +1,7 @@
 //! What this process knows of its pipeline without reading the warehouse or the source.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use alluvia_model::now;
 use serde::Serialize;
@@ -99,8 +100,8 @@ impl Pipeline {
         let is_held = !self.observed.now.lock().sources.is_empty();
         Sample {
             at_millis: now() / 1000,
-            changes: by_table(&metrics.changes).values().sum(),
-            copied_rows: by_table(&metrics.copy_rows).values().sum(),
+            changes: metrics.all_changes.load(Ordering::Relaxed),
+            copied_rows: metrics.all_copy_rows.load(Ordering::Relaxed),
             lag_seconds: is_held.then(|| metrics.lag.get()),
         }
     }

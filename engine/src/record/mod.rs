@@ -6,6 +6,7 @@ mod pipeline;
 mod resume;
 mod revision;
 mod source;
+mod stored;
 mod table;
 
 pub use companions::{Companion, CompanionKind, PerCompanion};

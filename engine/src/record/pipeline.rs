@@ -4,19 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use alluvia_iceberg::{Checkpoint, Warehouse};
-use alluvia_model::{Context, Error, ErrorKind, Micros, Result, TableId, TableRef, TableState, edit_hint};
+use alluvia_model::{Error, Micros, Result, TableId, TableRef, TableState, edit_hint};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::migration::{FIRST_FORMAT, FORMAT, migrate};
 use super::revision::Revision;
 use super::source::SourceRecord;
 use super::table::{DerivedRecord, Lifecycle, ReplicaRecord};
 use crate::config::{PipelineConfig, SourceConfig};
 use crate::lifecycle::Phase;
 
-const DAMAGED: &str = "the checkpoint is damaged";
-
+/// Its clones share what grows with the tables, so copying one and comparing two cost what differs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// A random id of the commit's changes, by which the row store knows whether it is in step.
@@ -24,7 +22,7 @@ pub struct Record {
     pub paused_at: Option<Micros>,
     /// The settings in force. Format 1 has none.
     #[serde(default)]
-    pub revision: Option<Revision>,
+    pub revision: Option<Arc<Revision>>,
     pub last_table_id: u32,
     pub exceptions_generation: u32,
     /// By name. One that the file no longer has stays for as long as it has tables or a claim.
@@ -54,36 +52,16 @@ impl Listed<'_> {
 
 impl Record {
     pub fn read(warehouse: &Warehouse) -> Result<Self> {
-        warehouse.checkpoint()?.as_ref().map_or_else(|| Ok(Self::default()), Self::of)
+        Self::load(&warehouse.state()?)
     }
 
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
-        let state = &checkpoint.state;
-        match state["format"].as_u64() {
-            _ if state.is_null() => Ok(Self::default()),
-            Some(FORMAT) => Self::deserialize(state).context(ErrorKind::Fatal, DAMAGED),
-            Some(format @ FIRST_FORMAT..FORMAT) => {
-                Self::deserialize(migrate(state.clone(), format).unwrap_or_default()).context(ErrorKind::Fatal, DAMAGED)
-            }
-            format => {
-                let what = format!(
-                    "the checkpoint has format {}, and this release reads format {FORMAT}",
-                    format.unwrap_or_default()
-                );
-                Err(Error::fatal(what).remedy("run the release of Alluvia that wrote it, or a later one"))
-            }
-        }
-    }
-
-    pub fn to_state(&self) -> Result<serde_json::Value> {
-        let mut state = serde_json::to_value(self).map_err(Error::bug)?;
-        state["format"] = FORMAT.into();
-        Ok(state)
+        Self::load(&checkpoint.state)
     }
 
     /// Puts a file's settings in force, or notes that this file has them too.
     pub fn adopt_settings(&mut self, config: &PipelineConfig) {
-        self.revision = Some(Revision::after(self.revision.take(), config));
+        self.revision = Some(Revision::after(self.revision.take().map(Arc::unwrap_or_clone), config).into());
     }
 
     pub fn exceptions(&self) -> TableRef {
@@ -174,6 +152,20 @@ impl Record {
     pub fn lifecycles(&self) -> impl Iterator<Item = (&str, &Lifecycle)> {
         let replicas = self.replicas().map(|replica| (replica.target.as_str(), &replica.lifecycle));
         replicas.chain(self.derived.iter().map(|(name, derived)| (name.as_str(), &derived.lifecycle)))
+    }
+
+    /// Whether [`Self::listed`] has the same names with the same lifecycles as that of an earlier record.
+    pub fn lists_the_same(&self, earlier: &Self) -> bool {
+        let is_same = |now: &ReplicaRecord, then: &ReplicaRecord| {
+            (&now.lifecycle, &now.origin, now.tables()) == (&then.lifecycle, &then.origin, then.tables())
+        };
+        let has_same = |(now, then): (&SourceRecord, &SourceRecord)| {
+            let differences = now.replicas.differences(&then.replicas);
+            differences.iter().all(|it| it.after.zip(it.before).is_some_and(|(now, then)| is_same(now, then)))
+        };
+        self.derived == earlier.derived
+            && self.sources.keys().eq(earlier.sources.keys())
+            && self.sources.values().zip(earlier.sources.values()).all(has_same)
     }
 
     /// In the order of their names. Change and history tables share their table's lifecycle. A name comes twice if a

@@ -26,7 +26,7 @@ struct Place {
     machine: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revision {
     /// Rises with each change of the settings.
     pub number: u64,

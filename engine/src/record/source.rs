@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use alluvia_model::{
-    Cause, Claim, Error, ErrorKind, Micros, Position, Result, Source, SourceTable, Standing, TableId, TableRef,
+    Cause, Claim, Error, ErrorKind, Micros, Position, Result, SharedMap, Source, SourceTable, Standing, TableId,
+    TableRef,
 };
 use serde::{Deserialize, Serialize};
 
@@ -27,15 +28,15 @@ pub struct SourceRecord {
     pub paused_at: Option<Micros>,
     /// An earlier release wrote it, and this one has yet to catch up with the log and so to see what that got wrong.
     pub is_upgrading: bool,
-    pub replicas: BTreeMap<TableId, ReplicaRecord>,
+    pub replicas: SharedMap<TableId, ReplicaRecord>,
     /// By label, the tables whose source is now stored under another. One goes on if it is named again.
-    pub retired: BTreeMap<String, ReplicaRecord>,
+    pub retired: SharedMap<String, ReplicaRecord>,
     /// Names in `exclude_tables` that were once seen to exist, and so are no typing mistakes.
     pub known_exclusions: BTreeSet<String>,
     /// By incarnation, the source tables that the file excludes or hides values of, to know them after a rename.
-    pub hidden_tables: BTreeMap<String, String>,
+    pub hidden_tables: SharedMap<String, String>,
     /// The source tables that were taken for copies of such a table, each with that table's name.
-    pub lookalikes: BTreeMap<String, String>,
+    pub lookalikes: SharedMap<String, String>,
 }
 
 impl SourceRecord {
@@ -87,10 +88,17 @@ impl SourceRecord {
             || self.replicas.values().chain(self.retired.values()).any(|replica| replica.owns(id))
     }
 
-    /// Forgets the generations that the warehouse no longer has, as when a table took the name of a stopped one.
-    pub fn forget_missing(&mut self, stored: &BTreeSet<TableRef>) {
-        self.replicas.values_mut().chain(self.retired.values_mut()).for_each(|replica| replica.forget_missing(stored));
-        self.retired.retain(|_, replica| !replica.stored().is_empty());
+    /// Forgets the generations that the warehouse no longer has, as when a table took the name of a stopped one. With
+    /// `earlier`, which must miss none, it looks only at the tables that differ from it.
+    pub fn forget_missing(&mut self, earlier: Option<&Self>, is_stored: &dyn Fn(TableRef) -> bool) {
+        let none = Self::default();
+        let earlier = earlier.unwrap_or(&none);
+        forget_in(&mut self.replicas, &earlier.replicas, is_stored);
+        for label in forget_in(&mut self.retired, &earlier.retired, is_stored) {
+            if self.retired.get(&label).is_some_and(|replica| replica.stored().is_empty()) {
+                self.retired.remove(&label);
+            }
+        }
     }
 
     /// The record has no enum's labels, and that of the first release has no source types at all. A source that
@@ -105,4 +113,19 @@ impl SourceRecord {
             }
         }
     }
+}
+
+/// Gives the keys of those that it looked at. The ones that miss nothing stay shared.
+fn forget_in<K: Ord + Clone>(
+    replicas: &mut SharedMap<K, ReplicaRecord>,
+    earlier: &SharedMap<K, ReplicaRecord>,
+    is_stored: &dyn Fn(TableRef) -> bool,
+) -> Vec<K> {
+    let keys: Vec<K> = replicas.differences(earlier).into_iter().map(|it| it.key.clone()).collect();
+    for key in &keys {
+        if replicas.get(key).is_some_and(|replica| !replica.generations().all(is_stored)) {
+            replicas.get_mut(key).into_iter().for_each(|replica| replica.forget_missing(is_stored));
+        }
+    }
+    keys
 }

@@ -251,10 +251,16 @@ impl ReplicaRecord {
         self.resume.as_ref().zip(source)
     }
 
-    pub fn forget_missing(&mut self, stored: &BTreeSet<TableRef>) {
-        self.lifecycle.forget_missing(stored);
-        self.resume.take_if(|resume| !stored.contains(&resume.rows));
-        self.companions = self.companions.map(|companion| companion.filter(|it| stored.contains(&it.table)));
+    /// Those that [`Self::forget_missing`] asks about.
+    pub fn generations(&self) -> impl Iterator<Item = TableRef> {
+        let companions = self.companions.into_iter().flatten().map(|companion| companion.table);
+        self.lifecycle.published().into_iter().chain(self.resume.as_ref().map(|resume| resume.rows)).chain(companions)
+    }
+
+    pub fn forget_missing(&mut self, is_stored: &dyn Fn(TableRef) -> bool) {
+        self.lifecycle.published = self.lifecycle.published().filter(|it| is_stored(*it)).map(|it| it.generation);
+        self.resume.take_if(|resume| !is_stored(resume.rows));
+        self.companions = self.companions.map(|companion| companion.filter(|it| is_stored(it.table)));
     }
 
     pub fn companions_on(&self) -> PerCompanion<Option<TableRef>> {

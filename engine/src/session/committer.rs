@@ -35,6 +35,10 @@ pub struct Committer<'a> {
     /// It has observed writes whose cut has not come, so no commit can be made without that.
     is_ahead: bool,
     has_committed: bool,
+    /// Whether `record` has been handed to the sink, so that a commit need only say how its own differs.
+    has_sealed: bool,
+    /// [`Sink::removals`] when `record` was last held against all the generations.
+    removals: Option<u64>,
     in_flight: Option<InFlight>,
 }
 
@@ -88,6 +92,8 @@ impl<'a> Committer<'a> {
             purge,
             is_ahead: false,
             has_committed: false,
+            has_sealed: false,
+            removals: None,
             in_flight: None,
         }
     }
@@ -194,26 +200,38 @@ impl<'a> Committer<'a> {
         }
         [derived, &mut self.exceptions].into_iter().try_for_each(|writer| self.sink.accept(writer.cut()))?;
         (record.derived, record.last_table_id) = (self.derived.records().clone(), self.namespace.last_table_id());
-        let stored = self.sink.generations();
-        record.sources.values_mut().for_each(|source| source.forget_missing(&stored));
+        self.forget_missing(&mut record);
 
         let materializer = self.derived.storage().0;
         // The row store's journal is let go only when a later epoch is published, so a purge needs one.
         if !(std::mem::take(&mut self.is_edited) || purges || self.sink.has_changes() || record != self.record) {
             self.in_flight =
                 Some(InFlight { answer: std::future::ready(Ok(())).boxed(), landing, began: None, purges });
+            // It is equal, and shares more with the lanes' next ones.
+            self.record = record;
             return materializer.tidy();
         }
         record.epoch = runtime.random_id();
         materializer.seal(record.epoch)?;
-        let answer = runtime.commit(&self.sink, record.to_state()?)?;
+        let earlier = std::mem::replace(&mut self.has_sealed, true).then_some(&self.record);
+        let answer = runtime.commit(&self.sink, record.to_state(earlier)?)?;
         (self.record, self.in_flight) = (record, Some(InFlight { answer, landing, began: Some(began), purges }));
         Ok(())
     }
 
+    fn forget_missing(&mut self, record: &mut Record) {
+        let removals = Some(self.sink.removals());
+        let has_lost_none = std::mem::replace(&mut self.removals, removals) == removals;
+        for (name, source) in &mut record.sources {
+            let earlier = self.record.sources.get(name).filter(|_| has_lost_none);
+            source.forget_missing(earlier, &|table| self.sink.has_generation(table));
+        }
+    }
+
     /// Records the amounts for which the joins have found no currency.
     fn record_unresolved(&mut self, record: &Record) -> Result<()> {
-        for replica in record.replicas().filter(|replica| replica.lineage.decoding.is_some()) {
+        let decoded = record.sources_of(&self.setting.config).filter(|(source, _)| source.sap.is_some());
+        for replica in decoded.flat_map(|(_, own)| own.replicas.values()).filter(|it| it.lineage.decoding.is_some()) {
             let Some(rows) = self.plans.get(replica.lifecycle.id).map_or(Ok(None), |plan| plan.take_unresolved())?
             else {
                 continue;

@@ -370,13 +370,11 @@ impl<'a> Session<'a> {
             }
         }
         let record = self.committer.record();
-        observed.show_tables(record, self.committer.sink());
+        let is_copying = observed.show_changes(record, self.committer.sink());
         if self.progress.iter().any(|progress| progress.has_read) {
             let have_read = self.lanes.indices().all(|lane| self.progress[lane].has_read || self.lanes.is_down(lane));
-            let is_copying = |phase: &crate::lifecycle::Phase| phase.is_filling() && !phase.is_current();
             let mut moment = observed.now.lock();
-            (moment.is_ready, moment.error) =
-                (have_read && !record.lifecycles().any(|(_, it)| is_copying(&it.phase)), None);
+            (moment.is_ready, moment.error) = (have_read && !is_copying, None);
         }
         if !had_read && *goal == Goal::Follow && !self.open.is_optimizing() && !landing.cuts.is_empty() {
             self.committer.sink().set_effort(runtime.optimizer_effort());

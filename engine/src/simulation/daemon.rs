@@ -11,7 +11,6 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use prometheus::Registry;
-use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -117,7 +116,7 @@ impl Host for Daemon {
         Ok(Arc::new(self.world.source(&source.name).clone()))
     }
 
-    fn commit(&self, sink: &Sink, state: Value) -> Result<BoxFuture<'static, Result<()>>> {
+    fn commit(&self, sink: &Sink, state: alluvia_iceberg::StateChange) -> Result<BoxFuture<'static, Result<()>>> {
         let (world, fate) = (&self.world, std::mem::take(&mut *self.world.next_commit.lock()));
         let failure = || Err(Error::transient(format!("a {SIMULATED} failure of the catalog")));
         let landed = if fate == Fate::Fails { failure() } else { sink.seal(state)?.blocking_recv().unwrap() };

@@ -132,7 +132,7 @@ impl SourceLog for Connector {
             server.stream += 1;
             *server.slot.insert(server.database.end())
         };
-        Ok(Position { point: self.ask(start).await?, detail: json!([]) })
+        Ok(Position::new(self.ask(start).await?, json!([])))
     }
 
     async fn stream(
@@ -159,7 +159,7 @@ impl SourceLog for Connector {
                 (database.log.get(reached.0 as usize / 2).cloned(), database.at(reached))
             };
             if control.is_cut_due(reached) {
-                events.send(Event::Commit(Position { point: reached, detail: json!(followed) })).await?;
+                events.send(Event::Commit(Position::new(reached, json!(followed)))).await?;
                 control.committed(reached);
             }
             if control.take_pause() {

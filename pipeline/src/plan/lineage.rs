@@ -9,6 +9,7 @@ use alluvia_model::{Column, ColumnId, ColumnType, Expired, SourceTable, SourceTy
 use serde::{Deserialize, Serialize};
 
 use super::TablePlan;
+use super::shared::Shared;
 use crate::config::Mask;
 use crate::numeric::{Digits, Needs, as_text, held_as, holding, is_text};
 use crate::paths::Paths;
@@ -17,14 +18,15 @@ use crate::sap::Decoding;
 /// Smaller ids are those of the columns that Alluvia adds.
 const FIRST_ID: u32 = 16;
 
+/// A table has several clones of it, in its plan, its copy and its records, so they share its columns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lineage {
     /// How its generation is decoded, if it is SAP's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decoding: Option<Decoding>,
-    pub(super) known: Vec<Known>,
+    pub(super) known: Shared<Vec<Known>>,
     /// Every form in which a column was ever stored. Its position gives its id.
-    forms: Vec<Form>,
+    forms: Shared<Vec<Form>>,
     /// The partitions that its generation has lost.
     pub expired: Option<Expired>,
     /// An infinity in its generation's key is stored as that word. The first release stored the year 9999 or 1 there.
@@ -220,7 +222,7 @@ impl Lineage {
 
     /// Takes the plan's types for its numbers, or others where those have no room for the needs.
     pub fn make_room(&mut self, plan: &TablePlan, needs: &Needs) {
-        for (id, form) in (FIRST_ID..).map(ColumnId).zip(&mut self.forms).filter(|(_, form)| form.is_by_value) {
+        for (id, form) in (FIRST_ID..).map(ColumnId).zip(self.forms.iter_mut()).filter(|(_, form)| form.is_by_value) {
             let Some(kind) = plan.number_kind(id) else { continue };
             let digits = needs.0.get(&id).filter(|_| !is_text(kind));
             form.kind = digits.map_or_else(|| kind.clone(), |digits| holding(*digits, kind));
@@ -235,11 +237,15 @@ impl Lineage {
     }
 
     pub(super) fn forms_of(&self, origin: &ColumnOrigin) -> Vec<(ColumnId, Form)> {
-        self.all_forms().filter(|(_, form)| form.origin == *origin).map(|(id, form)| (id, form.clone())).collect()
+        let own = self.all_forms().filter(|(_, form)| form.origin == *origin);
+        let mut forms: Vec<_> = own.map(|(id, form)| (id, form.clone())).collect();
+        // A plan keeps them for each column, and most have one.
+        forms.shrink_to_fit();
+        forms
     }
 
     pub(super) fn all_forms(&self) -> impl Iterator<Item = (ColumnId, &Form)> {
-        (FIRST_ID..).map(ColumnId).zip(&self.forms)
+        (FIRST_ID..).map(ColumnId).zip(self.forms.iter())
     }
 
     /// All that a source column has been called, in the source and in its past. `None` for a computed one.

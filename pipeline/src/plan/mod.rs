@@ -25,6 +25,7 @@ mod provenance;
 mod rework;
 mod scales;
 mod settings;
+mod shared;
 mod slots;
 mod source_text;
 mod succession;

@@ -7,6 +7,7 @@ mod sql;
 mod sqlite;
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use alluvia_model::{Error, ErrorKind, Result};
 pub use postgres::Postgres;
@@ -16,9 +17,13 @@ pub use sql::{Database, SqlCatalog};
 pub use sqlite::Sqlite;
 
 use crate::format::TableMetadata;
+use crate::storage;
 
 /// Each table's current metadata file, by the table's name.
 pub type Pointers = BTreeMap<String, String>;
+
+/// By location, metadata files that were just written, so that a catalog need not read them back.
+pub type Contents = BTreeMap<String, Vec<u8>>;
 
 /// One taking of the lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +38,19 @@ pub enum CommitFailure {
     Refused(Error),
     /// It may have landed, so its files must stay.
     Unknown(Error),
+}
+
+/// A commit need not look at a table that it leaves alone, until a file is missing: another engine may have replaced
+/// that file. The pipeline then starts again from the checkpoint, rather than copy the table.
+#[derive(Default)]
+struct Damages(AtomicU64);
+
+impl Damages {
+    /// Whether a file has been found damaged since the last call.
+    fn take_news(&self) -> bool {
+        let damages = storage::damages();
+        self.0.swap(damages, Ordering::Relaxed) != damages
+    }
 }
 
 pub fn fenced() -> Error {
@@ -81,9 +99,16 @@ pub trait Catalog: std::fmt::Display + Send + Sync {
     /// Makes the outcome of every earlier commit final, durable and whole. Its writer may have stopped at any point.
     fn recover(&self, grant: &Grant) -> Result<()>;
 
-    /// Moves all of `next` at once, if the lease is still this grant's and each table of `expected` is still where it
-    /// says. A table of `next` that is not in `expected` must have no pointer, or be marked as this pipeline's.
-    fn commit(&self, grant: &Grant, expected: &Pointers, next: &Pointers) -> Result<(), CommitFailure>;
+    /// Moves all of `next` at once, if the lease is still this grant's and each of its tables is still where
+    /// `expected` says. One that is not in `expected` must have no pointer, or be marked as this pipeline's. It may also
+    /// fail for another table of `expected` that has moved, and does so once a file has been found damaged.
+    fn commit(
+        &self,
+        grant: &Grant,
+        expected: &Pointers,
+        next: &Pointers,
+        contents: &Contents,
+    ) -> Result<(), CommitFailure>;
 
     /// Whoever took the lease last.
     fn lease(&self) -> Result<Option<Grant>>;

@@ -1,7 +1,9 @@
 //! `_checkpoint`: an Iceberg table with no rows, whose properties hold all that a restart needs.
 //!
-//! It moves in the same catalog transaction as the tables, and having no snapshots it has none to expire.
+//! It moves in the same catalog transaction as the tables, and having no snapshots it has none to expire. What
+//! grows with the tables is in [`parts`], so that a commit writes only what it changes.
 
+pub mod parts;
 pub mod past;
 
 use std::collections::BTreeMap;
@@ -13,6 +15,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::parts::{Parts, Texts};
 use crate::catalog::Pointers;
 use crate::format::TableMetadata;
 use crate::member::MemberRecord;
@@ -24,10 +27,32 @@ use crate::view::{TableStats, TableView};
 use crate::warehouse::Warehouse;
 
 const FORMAT_PROPERTY: &str = "alluvia.format-version";
-const FORMAT_VERSION: &str = "2";
-/// Version 1 has no withheld versions and no merged tables, and is otherwise the same.
-const READABLE_VERSIONS: [&str; 2] = ["1", FORMAT_VERSION];
+const FORMAT_VERSION: &str = "3";
+/// Versions 1 and 2 have no parts, as all is in their record. Version 1 has no withheld versions and no merged tables.
+const READABLE_VERSIONS: [&str; 3] = ["1", "2", FORMAT_VERSION];
 const RECORD_PROPERTY: &str = "alluvia.checkpoint";
+/// What the keys of the parts begin with.
+const TABLE: &str = "table/";
+const UNPUBLISHED: &str = "unpublished/";
+pub const ENGINE: &str = "engine/";
+
+/// What the engine keeps in the checkpoint.
+#[derive(Clone, Default)]
+pub struct State {
+    pub root: Value,
+    pub parts: Arc<BTreeMap<String, String>>,
+}
+
+/// The next [`State`].
+#[derive(Default)]
+pub struct StateChange {
+    /// Every commit writes all of it.
+    pub root: Value,
+    /// `None` removes a part. No text may be empty.
+    pub parts: BTreeMap<String, Option<String>>,
+    /// Whether all other parts are removed, or stay as they are.
+    pub is_whole: bool,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {
@@ -36,11 +61,18 @@ pub struct Record {
     /// The floor of the [`crate::Clock`].
     pub time_passed: Option<Micros>,
     pub lease_token: u64,
+    /// Each is stored as a part.
+    #[serde(default, skip_serializing)]
     pub tables: Vec<TableRecord>,
     /// Generations that are still being filled, and the withheld versions of published ones. The catalog does not know
-    /// their metadata.
+    /// their metadata. Each is stored as a part.
+    #[serde(default, skip_serializing)]
     pub unpublished: Vec<TableRecord>,
+    /// The root of the engine's [`State`].
     pub state: Value,
+    /// The names of the files that have the parts, beside this one.
+    #[serde(default)]
+    pub layers: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,7 +89,17 @@ pub struct TableRecord {
     pub members: Vec<MemberRecord>,
 }
 
+pub fn unpublished_key(table: TableRef) -> String {
+    format!("{UNPUBLISHED}{}/{}", table.id.0, table.generation)
+}
+
 impl TableRecord {
+    pub fn store_in(&self, parts: &mut Texts, is_published: bool) -> Result<()> {
+        let key = if is_published { format!("{TABLE}{}", self.name) } else { unpublished_key(self.table) };
+        parts.insert(key, serde_json::to_string(self).map_err(Error::bug)?);
+        Ok(())
+    }
+
     pub fn shape(&self) -> Result<Arc<Shape>> {
         Shape::new(self.spec.clone(), self.field_ids.clone())
     }
@@ -78,15 +120,24 @@ impl Record {
         Ok(())
     }
 
-    pub fn load_from(metadata: &TableMetadata, location: &str) -> Result<Self> {
+    fn load_from(metadata: &TableMetadata, location: &str) -> Result<Self> {
         let property = |name| metadata.properties.get(name).map_or("", String::as_str);
         let format = property(FORMAT_PROPERTY);
         if !READABLE_VERSIONS.contains(&format) {
             let what = format!("{location} has checkpoint format `{format}`, and this Alluvia reads {FORMAT_VERSION}");
             return Err(Error::fatal(what).remedy("use the version of Alluvia that wrote it, or a later one"));
         }
-        serde_json::from_str(property(RECORD_PROPERTY)).map_err(|error| lost(storage::damaged(location, error)))
+        serde_json::from_str(property(RECORD_PROPERTY)).map_err(|error| storage::damaged(location, error))
     }
+}
+
+/// Which parts of a checkpoint are read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    None,
+    Tables,
+    Engine,
+    All,
 }
 
 /// What the catalog said at one moment, and the checkpoint that it pointed to.
@@ -94,15 +145,38 @@ pub struct Head {
     pub pointers: Pointers,
     pub metadata: TableMetadata,
     pub record: Record,
+    pub parts: Parts,
+    /// The engine's parts.
+    pub engine: Texts,
 }
 
 impl Head {
-    pub fn read(warehouse: &Warehouse) -> Result<Option<Self>> {
-        Self::read_for(warehouse, &|_| true)
+    /// The checkpoint in this file, with no pointers.
+    pub fn at(location: &str, wanted: Wanted) -> Result<Self> {
+        let mut metadata = TableMetadata::read(location)?;
+        let mut record = Record::load_from(&metadata, location)?;
+        let is_wanted = |key: &str| match wanted {
+            Wanted::None => false,
+            Wanted::Tables => !key.starts_with(ENGINE),
+            Wanted::Engine => key.starts_with(ENGINE),
+            Wanted::All => true,
+        };
+        let layers = if wanted == Wanted::None { &[] } else { &record.layers[..] };
+        let (parts, texts) = Parts::read(location, &mut metadata, layers, &is_wanted)?;
+        let mut engine = Texts::new();
+        for (key, text) in texts {
+            if let Some(own) = key.strip_prefix(ENGINE) {
+                engine.insert(own.to_owned(), text);
+            } else {
+                let tables = if key.starts_with(TABLE) { &mut record.tables } else { &mut record.unpublished };
+                tables.push(serde_json::from_str(&text).map_err(|error| storage::damaged(location, error))?);
+            }
+        }
+        Ok(Self { pointers: Pointers::new(), metadata, record, parts, engine })
     }
 
-    /// May leave out the pointers that are not wanted.
-    pub fn read_for(warehouse: &Warehouse, is_wanted: &dyn Fn(&str) -> bool) -> Result<Option<Self>> {
+    /// May leave out the pointers of the tables that are not wanted.
+    pub fn read(warehouse: &Warehouse, is_wanted: &dyn Fn(&str) -> bool, wanted: Wanted) -> Result<Option<Self>> {
         let (mut failed_at, mut was_written) = (None, false);
         loop {
             let pointers = warehouse.open_catalog()?.map(|catalog| catalog.pointers_of(is_wanted));
@@ -117,10 +191,9 @@ impl Head {
                 if was_written { continue } else { return Ok(None) }
             };
             check_place(warehouse, location)?;
-            match TableMetadata::read(location) {
-                Ok(metadata) => {
-                    return Ok(Some(Self { record: Record::load_from(&metadata, location)?, metadata, pointers }));
-                }
+            match Self::at(location, wanted) {
+                Ok(head) => return Ok(Some(Self { pointers, ..head })),
+                Err(error) if error.kind == ErrorKind::Fatal => return Err(error),
                 Err(error) if failed_at.as_ref() == Some(location) => return Err(lost(error)),
                 // Later commits may have pruned it since the catalog was read.
                 Err(_) => failed_at = Some(location.clone()),
@@ -159,7 +232,7 @@ pub struct Checkpoint {
     pub sequence: u64,
     pub committed_at: Micros,
     /// What the engine gave to [`crate::Sink::seal`].
-    pub state: Value,
+    pub state: State,
     tables: Arc<BTreeMap<String, Unparsed>>,
 }
 
@@ -179,7 +252,9 @@ impl Unparsed {
 
 impl Checkpoint {
     pub(crate) fn read(warehouse: &Warehouse) -> Result<Option<Self>> {
-        let Some(Head { pointers, record, .. }) = Head::read(warehouse)? else { return Ok(None) };
+        let Some(Head { pointers, record, engine, .. }) = Head::read(warehouse, &|_| true, Wanted::All)? else {
+            return Ok(None);
+        };
         let tables =
             parallel_map(record.tables, storage::readers(&warehouse.root().to_string_lossy()), |mut record| {
                 let metadata = record.current(&pointers).and_then(|location| {
@@ -189,6 +264,7 @@ impl Checkpoint {
                 Ok((record.name.clone(), Unparsed::new(record, metadata)))
             })?;
         let Record { sequence, committed_at, state, .. } = record;
+        let state = State { root: state, parts: engine.into() };
         Ok(Some(Self { sequence, committed_at, state, tables: Arc::new(tables.into_iter().collect()) }))
     }
 

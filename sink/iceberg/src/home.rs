@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use alluvia_model::{Error, Home, Result};
 
-use crate::checkpoint::Head;
+use crate::checkpoint::{Head, Wanted};
 use crate::format::TableMetadata;
 use crate::names::{CHECKPOINT_TABLE, version_hint};
 use crate::storage::{self, Address};
@@ -27,7 +27,7 @@ pub fn note_former_root(checkpoint: &mut TableMetadata, root: &str) -> Result<()
 
 impl Warehouse {
     pub fn was_moved_from(&self, location: &str) -> Result<bool> {
-        let head = Head::read_for(self, &|name| name == CHECKPOINT_TABLE)?;
+        let head = Head::read(self, &|_| false, Wanted::None)?;
         Ok(head.is_some_and(|head| former_roots(&head.metadata).iter().any(|root| root == location)))
     }
 }
@@ -48,7 +48,7 @@ impl Home for Warehouse {
         if claimed_at == Some(&here) {
             return Ok(None);
         }
-        let Some(head) = Head::read_for(self, &|name| name == CHECKPOINT_TABLE)? else { return Ok(None) };
+        let Some(head) = Head::read(self, &|_| false, Wanted::None)? else { return Ok(None) };
         let roots = former_roots(&head.metadata);
         // A folder from before the claim has a claim of its own.
         let first = roots.iter().rposition(|root| Some(root.as_str()) == claimed_at).unwrap_or(0);

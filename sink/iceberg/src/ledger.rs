@@ -25,7 +25,7 @@ pub struct Entry {
     pub damage: Option<Error>,
 }
 
-/// What one writer has made of its generations.
+/// What one writer has made of the generations that it touched since its last cut.
 #[derive(Default)]
 pub struct Cut {
     /// `visible` is `None` in those of which readers are to see nothing new.
@@ -36,9 +36,18 @@ pub struct Cut {
     pub(crate) took_rewrites: bool,
 }
 
+impl Cut {
+    pub fn has_removals(&self) -> bool {
+        !self.removed.is_empty()
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
     entries: BTreeMap<TableRef, Entry>,
+    /// The entries that have progress.
+    unpublished: BTreeSet<TableRef>,
+    removals: u64,
     /// The generations that have had each name.
     named: HashMap<String, BTreeSet<TableRef>>,
     /// Generations whose name another has taken. Their writers may not know yet.
@@ -81,7 +90,21 @@ impl Ledger {
         if named.insert(table) {
             named.retain(|other| *other == table || self.entries.contains_key(other));
         }
+        if entry.progress.is_some() {
+            self.unpublished.insert(table);
+        } else {
+            self.unpublished.remove(&table);
+        }
         self.entries.insert(table, entry);
+    }
+
+    fn remove(&mut self, table: TableRef) -> Option<Entry> {
+        self.unpublished.remove(&table);
+        self.entries.remove(&table).inspect(|_| self.removals += 1)
+    }
+
+    pub fn removals(&self) -> u64 {
+        self.removals
     }
 
     pub fn entries(&self) -> &BTreeMap<TableRef, Entry> {
@@ -130,7 +153,7 @@ impl Ledger {
         self.cuts_with_rewrites += usize::from(took_rewrites);
         for table in removed {
             if self.entries.get(&table).is_some_and(|entry| entry.visible.is_none()) {
-                self.entries.remove(&table);
+                self.remove(table);
                 self.has_progress = true;
             }
         }
@@ -163,7 +186,7 @@ impl Ledger {
     }
 
     pub fn remove_member(&mut self, table: TableRef) -> Result<()> {
-        let Some(Entry { name, .. }) = self.entries.remove(&table) else { return Ok(()) };
+        let Some(Entry { name, .. }) = self.remove(table) else { return Ok(()) };
         self.unite(&name)?;
         self.changed.insert(name);
         self.has_progress = true;
@@ -173,7 +196,7 @@ impl Ledger {
     fn take_name(&mut self, name: &str, new: (TableRef, &Shape)) {
         let old = self.published(name).filter(|(old, version)| replaces(new, (*old, &version.shape)));
         for old in old.map(|(old, _)| old).collect_vec() {
-            self.entries.remove(&old);
+            self.remove(old);
             self.replaced.insert(old);
         }
     }
@@ -200,9 +223,11 @@ impl Ledger {
 
     /// Forgets the unpublished generations that are not wanted.
     pub fn retain_unpublished(&mut self, is_wanted: impl Fn(TableRef) -> bool) {
-        let before = self.entries.len();
-        self.entries.retain(|table, entry| entry.visible.is_some() || is_wanted(*table));
-        self.has_progress |= self.entries.len() < before;
+        let unwanted = self.entries.iter().filter(|(table, entry)| entry.visible.is_none() && !is_wanted(**table));
+        for table in unwanted.map(|(table, _)| *table).collect_vec() {
+            self.remove(table);
+            self.has_progress = true;
+        }
     }
 
     /// The published tables that have changed, all that is not for readers, and how many cuts had rewrites.
@@ -225,7 +250,8 @@ impl Ledger {
             Some(Update { table: parts.first()?.0, members: members.collect(), name: name.clone(), version, rewritten })
         };
         let tables = changed.into_iter().filter_map(update).collect();
-        let progress = self.entries.iter().filter_map(|(table, entry)| {
+        let progress = self.unpublished.iter().filter_map(|table| {
+            let entry = self.entries.get(table)?;
             let (name, version) = (entry.name.clone(), entry.progress.clone()?);
             Some(Update { table: *table, name, version, rewritten: None, members: Vec::new() })
         });

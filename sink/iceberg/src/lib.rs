@@ -42,8 +42,8 @@ mod warehouse;
 mod write;
 mod writer;
 
-pub use checkpoint::Checkpoint;
 pub use checkpoint::past::{PastCheckpoint, time_text};
+pub use checkpoint::{Checkpoint, State, StateChange};
 pub use clock::{Clock, READING_INTERVAL, Reading, SKEW_MS, Time};
 pub use commit::Relocated;
 pub use config::WarehouseConfig;

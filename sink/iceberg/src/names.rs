@@ -28,6 +28,8 @@ pub const STRICT_SUFFIX: &str = ".stats";
 pub const METADATA_SUFFIX: &str = ".metadata.json";
 /// The metadata of rows that are not published.
 const PROGRESS_SUFFIX: &str = ".progress";
+/// A layer of the checkpoint's parts.
+const LAYER_SUFFIX: &str = ".layer";
 const MARK: &str = "a11c0de5";
 const UUID_LENGTH: usize = 36;
 const MAX_FOLDER_BYTES: usize = 255;
@@ -73,6 +75,10 @@ fn final_name(location: &str) -> &str {
     storage::split(location).1.trim_end_matches(storage::DRAFT_SUFFIX)
 }
 
+pub fn is_layer(location: &str) -> bool {
+    location.trim_end_matches(STRICT_SUFFIX).ends_with(LAYER_SUFFIX)
+}
+
 /// The number by which an engine with no catalog chooses among metadata files, whoever wrote this one.
 pub fn metadata_number(location: &str) -> Option<u64> {
     let name = storage::split(location).1.strip_suffix(METADATA_SUFFIX)?;
@@ -94,7 +100,8 @@ pub struct Origin {
 impl Origin {
     pub fn of(location: &str) -> Option<Self> {
         let name = final_name(location);
-        let may_be_strict = |name: &&str| name.ends_with(CONDEMNED_SUFFIX) || name.ends_with(PROGRESS_SUFFIX);
+        let may_be_strict =
+            |name: &&str| [CONDEMNED_SUFFIX, PROGRESS_SUFFIX, LAYER_SUFFIX].iter().any(|it| name.ends_with(it));
         let name = name.strip_suffix(STRICT_SUFFIX).filter(may_be_strict).unwrap_or(name);
         let (prefix, rest) = name.split_at(name.find(MARK)?);
         let (uuid, suffix) = rest.split_at_checked(UUID_LENGTH)?;
@@ -102,7 +109,7 @@ impl Origin {
         let stamped = suffix.strip_prefix('-').and_then(Stamp::split_off);
         let member = prefix.strip_suffix('-').and_then(|id| id.parse().ok()).map(TableId);
         let part = match suffix {
-            "-deletes.parquet" | "-m0.avro" | PROGRESS_SUFFIX => prefix.is_empty().then_some(0),
+            "-deletes.parquet" | "-m0.avro" | PROGRESS_SUFFIX | LAYER_SUFFIX => prefix.is_empty().then_some(0),
             METADATA_SUFFIX if prefix.is_empty() => Some(0),
             METADATA_SUFFIX | CONDEMNED_SUFFIX => numbers(prefix).then_some(0),
             ".avro" => numbers(prefix.strip_prefix("snap")?).then_some(0),
@@ -252,13 +259,19 @@ impl Folder {
     }
 
     pub fn progress(&self) -> Held {
-        let suffix = if self.is_strict { STRICT_SUFFIX } else { "" };
-        self.hold(format_args!("metadata/{}{PROGRESS_SUFFIX}{suffix}", self.uuid()))
+        self.hold(format_args!("metadata/{}{PROGRESS_SUFFIX}{}", self.uuid(), self.strict_suffix()))
+    }
+
+    pub fn layer(&self) -> Held {
+        self.hold(format_args!("metadata/{}{LAYER_SUFFIX}{}", self.uuid(), self.strict_suffix()))
     }
 
     pub fn condemned_list(&self, now_ms: i64) -> String {
-        let suffix = if self.is_strict { STRICT_SUFFIX } else { "" };
-        format!("{}/metadata/{now_ms}-{}{CONDEMNED_SUFFIX}{suffix}", self.location, self.uuid())
+        format!("{}/metadata/{now_ms}-{}{CONDEMNED_SUFFIX}{}", self.location, self.uuid(), self.strict_suffix())
+    }
+
+    fn strict_suffix(&self) -> &'static str {
+        if self.is_strict { STRICT_SUFFIX } else { "" }
     }
 
     fn hold(&self, path: std::fmt::Arguments<'_>) -> Held {
@@ -275,7 +288,14 @@ mod tests {
         let place = tempfile::tempdir().unwrap();
         let folder = Folders::new(place.path().display().to_string(), 70_000, false).of("t");
         let data = folder.data_file(&folder.uuid(), 3);
-        for held in [&data, &folder.delete_file(), &folder.manifest(), &folder.manifest_list(9), &folder.metadata(7)] {
+        for held in [
+            &data,
+            &folder.delete_file(),
+            &folder.manifest(),
+            &folder.manifest_list(9),
+            &folder.metadata(7),
+            &folder.layer(),
+        ] {
             assert_eq!(Origin::of(held.location()).unwrap().lease_token, 70_000);
             let name = storage::split(held.location()).1;
             for other in [format!("{name}.bak"), format!("copy of {name}"), name.replace(MARK, "0b5e55ed")] {

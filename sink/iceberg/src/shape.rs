@@ -23,7 +23,7 @@ pub struct Shape {
     pub spec: TableSpec,
     /// Each column's id. The fields inside a column have the ids that follow it.
     pub field_ids: Vec<i32>,
-    pub iceberg: Schema,
+    pub iceberg: Arc<Schema>,
     /// The schema of batches.
     pub arrow: SchemaRef,
     /// The same with field ids, for the Parquet writer.
@@ -63,7 +63,7 @@ impl Shape {
         let partition = partition_by.map(|by| find(&by.column).map(|found| (found, by.transform))).transpose()?;
         let cluster = spec.layout.cluster_by.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
         Ok(Arc::new(Self {
-            iceberg,
+            iceberg: iceberg.into(),
             arrow: spec.schema.arrow(),
             tagged: Arc::new(ArrowSchema::new(tagged)),
             scheme: partition.iter().map(|((id, _), transform)| (*id, iceberg_transform(*transform))).collect(),

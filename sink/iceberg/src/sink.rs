@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use alluvia_model::{Batches, Error, Result, TableRef, TableSpec};
 use parking_lot::{Mutex, MutexGuard};
-use serde_json::Value;
 use tokio::sync::oneshot;
 
+use crate::checkpoint::StateChange;
 use crate::commit::{Committer, Seal};
 use crate::index::IndexStore;
 use crate::lease::Lease;
@@ -90,6 +90,15 @@ impl Sink {
         self.ledger().entries().keys().copied().collect()
     }
 
+    pub fn has_generation(&self, table: TableRef) -> bool {
+        self.ledger().entries().contains_key(&table)
+    }
+
+    /// Rises whenever [`Self::generations`] loses one.
+    pub fn removals(&self) -> u64 {
+        self.ledger().removals()
+    }
+
     /// For the copies that no writer will take up again.
     pub fn retain_unpublished(&self, is_wanted: impl Fn(TableRef) -> bool) {
         self.ledger().retain_unpublished(is_wanted);
@@ -135,7 +144,7 @@ impl Sink {
 
     /// Hands the accepted cuts and `state` to the committer, and returns at once. Commits land in order, and each is
     /// answered when it is durable.
-    pub fn seal(&self, state: Value) -> Result<oneshot::Receiver<Result<()>>> {
+    pub fn seal(&self, state: StateChange) -> Result<oneshot::Receiver<Result<()>>> {
         let (tables, unpublished, cuts_with_rewrites) = self.ledger().seal();
         self.0.optimizer.seal(self.0.committer.has_expired_snapshots(), cuts_with_rewrites);
         self.0.committer.submit(Seal { tables, unpublished, state })
@@ -176,6 +185,11 @@ impl Sink {
     pub fn index_purger(&self) -> impl FnOnce() -> Result<bool> + Send + use<> {
         let indexes = self.0.optimizer.indexes();
         move || indexes.iter().try_fold(true, |is_whole, index| Ok(is_whole && index.purge()?))
+    }
+
+    /// The tables whose [`Self::stats`] may have changed since the last call.
+    pub fn take_written(&self) -> BTreeSet<String> {
+        self.0.committer.take_written()
     }
 
     /// As of the last commit.

@@ -12,7 +12,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::catalog::Catalog;
-use crate::checkpoint::{Checkpoint, Head, Record};
+use crate::checkpoint::{Checkpoint, Head, Record, State, Wanted};
 use crate::clock::{Clock, Reading};
 use crate::config::WarehouseConfig;
 use crate::lease::{Holder, Lease};
@@ -54,12 +54,18 @@ impl Warehouse {
         Checkpoint::read(self)
     }
 
+    /// That of [`Self::checkpoint`], with no table's files read.
+    pub fn state(&self) -> Result<State> {
+        let head = Head::read(self, &|_| false, Wanted::Engine)?;
+        Ok(head.map(|head| State { root: head.record.state, parts: head.engine.into() }).unwrap_or_default())
+    }
+
     /// Corrects [`Self::clock`] by the source and the last checkpoint. To be called before a writer is opened.
     pub fn set_clock(&self, reading: Reading) -> Result<()> {
         // A checkpoint that has no floor was stamped by one clock alone, which may have been ahead.
         let latest = self.clock.machine_time().max(reading.time().unwrap_or_default());
         let floor = |record: Record| record.time_passed.unwrap_or(record.committed_at.min(latest));
-        self.clock.correct(reading, Head::read_for(self, &|_| false)?.map(|head| floor(head.record)));
+        self.clock.correct(reading, Head::read(self, &|_| false, Wanted::None)?.map(|head| floor(head.record)));
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Writing some of a pipeline's tables. Each generation has one writer, and writers may work on different threads.
 
+mod generations;
 mod salvage;
 mod withhold;
 
@@ -13,6 +14,7 @@ use alluvia_model::{
 use arrow::array::ArrayRef;
 use itertools::Itertools;
 
+use self::generations::Generations;
 pub use self::salvage::Loss;
 pub use self::withhold::Savepoint;
 use crate::expiry::Removed;
@@ -31,9 +33,11 @@ use crate::write::{Loaded, Loader};
 pub struct Writer {
     // Fields drop in order. The index store goes before the indexes, which then keep their files.
     indexes: IndexStore,
-    generations: BTreeMap<TableRef, Generation>,
+    generations: Generations,
     /// Those that it had at its last cut.
     at_cut: BTreeSet<TableRef>,
+    /// How many generations the ledger had as replaced at the last cut.
+    replaced_at_cut: usize,
     /// For one write.
     memory_bytes: usize,
     sink: Sink,
@@ -58,13 +62,14 @@ impl Writer {
             .collect_vec();
         let mut writer = Self {
             indexes: IndexStore::open(sink.index_folder().to_owned(), memory_bytes)?,
-            generations: BTreeMap::new(),
+            generations: Generations::default(),
+            replaced_at_cut: 0,
             at_cut: entries.iter().map(|(table, _)| *table).collect(),
             memory_bytes,
             sink: sink.clone(),
         };
         entries.into_iter().try_for_each(|(table, entry)| writer.take_up(table, entry))?;
-        sink.optimizer().watch(subjects(&writer.generations));
+        sink.optimizer().watch(writer.generations.values().filter_map(|it| Some((it.table, subject(it)?))).collect());
         Ok(writer)
     }
 
@@ -116,6 +121,11 @@ impl Writer {
         self.generations.values().filter(|it| !is_replaced(it)).map(|generation| generation.table).collect()
     }
 
+    /// As [`Self::generations`] has it just after a cut.
+    pub fn has_generation(&self, table: TableRef) -> bool {
+        self.generations.contains_key(&table)
+    }
+
     /// Whether it was published at the last cut.
     pub fn is_published(&self, table: TableRef) -> bool {
         self.generations.get(&table).is_some_and(|generation| generation.is_published)
@@ -145,8 +155,8 @@ impl Writer {
             return Err(Error::bug(format!("generation {table} is published already")));
         }
         self.sink.reserve(name)?;
-        let earlier =
-            self.generations.values().find(|it| it.is_published && it.name == name && it.table.id == table.id);
+        let own = TableRef { generation: 0, ..table }..=TableRef { generation: u32::MAX, ..table };
+        let earlier = self.generations.range(own).map(|(_, it)| it).find(|it| it.is_published && it.name == name);
         let shape = self.bind(name, spec, earlier.map(|earlier| &**earlier.shape()))?;
         let index = self.indexes.index(table, &shape, None);
         let version = Arc::new(Version::empty(shape));
@@ -203,7 +213,9 @@ impl Writer {
 
     /// Forgets an unpublished generation.
     pub fn discard(&mut self, table: TableRef) {
-        self.generations.retain(|_, generation| generation.table != table || generation.is_published);
+        if !self.is_published(table) {
+            self.generations.remove(table);
+        }
     }
 
     /// Voids every write since the last cut.
@@ -249,31 +261,45 @@ impl Writer {
     /// Ends an epoch: takes in the optimizer's finished work, and gives all that is staged to be published. Later writes
     /// do not change it, and no rollback goes back past it.
     pub fn cut(&mut self) -> Cut {
-        let kept = self.generations();
-        self.generations.retain(|table, _| kept.contains(table));
-        let mut cut = Cut { removed: self.at_cut.difference(&kept).copied().collect(), ..Cut::default() };
-        self.sink.optimizer().cut(&self.at_cut, |mut rewrites| {
+        let replaced = self.sink.ledger().replaced().len();
+        if std::mem::replace(&mut self.replaced_at_cut, replaced) != replaced
+            || self.generations.touched().any(Generation::is_promoted)
+        {
+            let kept = self.generations();
+            self.generations.retain(|table| kept.contains(table));
+        }
+        let mut cut = Cut::default();
+        self.sink.optimizer().cut(&self.at_cut, |rewrites| {
             cut.took_rewrites = !rewrites.is_empty();
-            for generation in self.generations.values_mut() {
-                let own = rewrites.extract_if(.., |rewrite| rewrite.table == generation.table);
-                cut_generation(generation, own.collect(), &mut cut);
-            }
-            subjects(&self.generations)
+            let (mut rewrites, mut subjects) = (rewrites.into_iter().into_group_map_by(|it| it.table), BTreeMap::new());
+            self.generations.settle(rewrites.keys().copied().collect(), |table, generation| {
+                let Some(generation) = generation else {
+                    cut.removed.extend(self.at_cut.get(&table));
+                    subjects.insert(table, None);
+                    return;
+                };
+                cut_generation(generation, rewrites.remove(&table).unwrap_or_default(), &mut cut);
+                subjects.insert(table, subject(generation));
+            });
+            subjects
         });
-        self.at_cut = kept;
+        cut.removed.iter().for_each(|table| _ = self.at_cut.remove(table));
+        self.at_cut.extend(cut.entries.keys());
         cut
     }
 
     /// Whether a cut now would have anything new.
     pub fn has_changes(&self) -> bool {
-        self.generations.values().any(Generation::has_changes)
+        self.generations.touched().any(Generation::has_changes)
             || self.sink.optimizer().has_rewrites(|table| self.at_cut.contains(&table))
     }
 
     /// Voids every write since the last cut, to every generation.
     pub fn rollback_all(&mut self) {
-        self.generations.retain(|table, _| self.at_cut.contains(table));
-        self.generations.values_mut().filter(|it| it.has_changes()).for_each(Generation::rollback);
+        self.generations.retain(|table| self.at_cut.contains(table));
+        for table in self.generations.touched().filter(|it| it.has_changes()).map(|it| it.table).collect_vec() {
+            self.generations.get_mut(&table).into_iter().for_each(Generation::rollback);
+        }
     }
 }
 
@@ -300,14 +326,13 @@ fn cut_generation(generation: &mut Generation, mut rewrites: Vec<Rewrite>, cut: 
     cut.entries.insert(table, entry);
 }
 
-fn subjects(generations: &BTreeMap<TableRef, Generation>) -> BTreeMap<TableRef, SealedTable> {
-    let kept = generations.values().filter(|generation| generation.is_published && generation.damage.is_none());
-    let subject = |it: &Generation| SealedTable {
-        name: it.name.clone(),
-        version: it.current.version.clone(),
-        destination: it.destination(),
-    };
-    kept.map(|generation| (generation.table, subject(generation))).collect()
+/// `None` if the optimizer is to leave it alone.
+fn subject(generation: &Generation) -> Option<SealedTable> {
+    (generation.is_published && generation.damage.is_none()).then(|| SealedTable {
+        name: generation.name.clone(),
+        version: generation.current.version.clone(),
+        destination: generation.destination(),
+    })
 }
 
 impl StoredRows for Writer {

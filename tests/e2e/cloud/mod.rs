@@ -2,6 +2,7 @@
 
 mod aws_profiles;
 mod check;
+mod many_tables;
 mod other_clouds;
 mod postgres_catalog;
 mod relocate;

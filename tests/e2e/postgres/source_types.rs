@@ -1,7 +1,6 @@
 //! What each column is in the source, as it is stored with the table for SQL to go by.
 
 use alluvia_model::SourceType::{self, *};
-use serde_json::Value;
 
 use super::generations;
 use crate::support::{Pipeline, Postgres};
@@ -9,22 +8,19 @@ use crate::support::{Pipeline, Postgres};
 /// From the table's spec in the checkpoint.
 #[track_caller]
 pub fn source_types(pipeline: &Pipeline, table: &str) -> Vec<SourceType> {
-    fn spec<'a>(value: &'a Value, table: &str) -> Option<&'a Value> {
-        match value {
-            Value::Object(record) if record.get("name").is_some_and(|it| it == table) => record.get("spec"),
-            Value::Object(fields) => fields.values().find_map(|field| spec(field, table)),
-            Value::Array(items) => items.iter().find_map(|item| spec(item, table)),
-            _ => None,
-        }
-    }
-    let checkpoint = pipeline.pyiceberg("_checkpoint", CHECKPOINT);
-    let spec: alluvia_model::TableSpec = serde_json::from_value(spec(&checkpoint, table).unwrap().clone()).unwrap();
+    let parts = pipeline.pyiceberg("_checkpoint", PARTS);
+    let record: serde_json::Value =
+        serde_json::from_str(parts[format!("alluvia.part.table/{table}")].as_str().unwrap()).unwrap();
+    let spec: alluvia_model::TableSpec = serde_json::from_value(record["spec"].clone()).unwrap();
     spec.schema.columns.iter().map(|column| column.source_type.clone()).collect()
 }
 
-const CHECKPOINT: &str = "
-    import json
-    result = [json.loads(value) for value in table.properties.values() if value.startswith(('{', '['))]";
+const PARTS: &str = "
+    import json, pathlib
+    folder, result = pathlib.Path(table.metadata_location).parent, {}
+    for layer in json.loads(table.properties['alluvia.checkpoint'])['layers']:
+        result |= json.loads((folder / layer).read_text())['properties']
+    result |= table.properties";
 
 #[test]
 fn they_reach_every_table_and_change_in_place() {

@@ -3,6 +3,7 @@
 mod fingerprint;
 mod fitness;
 mod generation;
+mod listing;
 mod publication;
 mod relation;
 pub mod settings;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use alluvia_model::{Cause, Comparison, Result, SourceTable};
 pub use fingerprint::{Fingerprint, Part, Stamp};
 pub use generation::{Code, Generation, Lookup};
+pub use listing::Listing;
 pub use publication::{Publication, Publishing};
 use relation::Attribute;
 pub use relation::Relation;
@@ -70,7 +72,7 @@ impl Catalog {
         let relations: Vec<Relation> = connection.select(&sql).await?;
         let type_oids = relations.iter().flat_map(|relation| &relation.columns).map(|column| column.type_oid).collect();
         let types = Types::read(connection, type_oids).await?;
-        let publications = Publication::read(connection, publishing.names()).await?;
+        let publications = Publication::read_for(connection, publishing.names(), &relations).await?;
         let (role,): (String,) = connection.evaluate("quote_ident(current_user)").await?;
         let surroundings = CatalogContext {
             types: &types,
@@ -140,7 +142,13 @@ impl Catalog {
 }
 
 fn is_named(names: &[&str]) -> String {
-    format!("n.nspname || '.' || c.relname = ANY ({})", array(names, "text"))
+    // The first condition follows from the second, and lets the server use an index. Either name may have dots.
+    let endings = names.iter().flat_map(|name| name.match_indices('.').map(|(at, _)| &name[at + 1..]));
+    format!(
+        "c.relname = ANY ({}) AND n.nspname || '.' || c.relname = ANY ({})",
+        array(endings, "name"),
+        array(names, "text")
+    )
 }
 
 /// How values of a type that a column once had are read. Those of a type that has been dropped since are text.

@@ -66,6 +66,16 @@ struct Member {
 impl Publication {
     /// Those of these names that exist. Columns that came after Postgres 14 are read through JSON.
     pub async fn read(connection: &mut Connection, names: &[String]) -> Result<Vec<Self>> {
+        Self::read_where(connection, names, "true").await
+    }
+
+    /// As [`Self::read`], but they know only of these relations.
+    pub async fn read_for(connection: &mut Connection, names: &[String], relations: &[Relation]) -> Result<Vec<Self>> {
+        let filter = format!("prrelid = ANY ({})", array(relations.iter().map(|relation| relation.oid), "oid"));
+        Self::read_where(connection, names, &filter).await
+    }
+
+    async fn read_where(connection: &mut Connection, names: &[String], filter: &str) -> Result<Vec<Self>> {
         let schemas = if connection.version < 150_000 {
             "SELECT '{}'::json"
         } else {
@@ -79,7 +89,7 @@ impl Publication {
                 (SELECT coalesce(json_object_agg(prrelid, json_build_object(
                         'version', xmin::text,
                         'is_narrowed', jsonb_strip_nulls(to_jsonb(r)) ?| '{{prqual,prattrs}}')), '{{}}')
-                    FROM pg_publication_rel r WHERE prpubid = p.oid) AS tables,
+                    FROM pg_publication_rel r WHERE prpubid = p.oid AND {filter}) AS tables,
                 ({schemas}) AS schemas
             FROM pg_publication p WHERE pubname = ANY ({}) ORDER BY pubname",
             array(names, "name")

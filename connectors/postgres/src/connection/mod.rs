@@ -9,6 +9,7 @@ mod fault;
 mod frames;
 mod pool;
 mod startup;
+mod transcript;
 
 use std::io;
 use std::time::Duration;
@@ -26,6 +27,7 @@ use postgres_protocol::message::frontend;
 use serde::de::DeserializeOwned;
 pub use startup::{Purpose, connect};
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
+pub use transcript::Transcript;
 
 use crate::decode::{Cursor, Encoding};
 
@@ -72,6 +74,7 @@ pub struct Connection {
     cancel_key: i32,
     host: Host,
     state: State,
+    transcript: Option<Transcript>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,8 +89,19 @@ impl Connection {
     fn over(socket: Socket, host: Host) -> Self {
         let (reader, writer) = tokio::io::split(socket);
         let (frames, writer) = (Frames::new(reader), Writer(writer));
-        let (encoding, state) = (Encoding::Utf8, State::Idle);
-        Self { frames, writer, version: 0, money_scale: 0, encoding, process: 0, cancel_key: 0, host, state }
+        let (encoding, state, transcript) = (Encoding::Utf8, State::Idle, None);
+        Self {
+            frames,
+            writer,
+            version: 0,
+            money_scale: 0,
+            encoding,
+            process: 0,
+            cancel_key: 0,
+            host,
+            state,
+            transcript,
+        }
     }
 
     pub fn is_tcp(&self) -> bool {
@@ -110,6 +124,7 @@ impl Connection {
             Ok(true)
         };
         while self.read(&mut keep).await? {}
+        self.transcript.iter_mut().for_each(|transcript| transcript.note(sql, &rows));
         Ok(rows)
     }
 

@@ -46,6 +46,7 @@ pub struct ExportedSnapshot {
     begin: String,
     pool: Pool,
     publishing: Publishing,
+    /// Those that were read lately.
     tables: Mutex<HashMap<String, Arc<Table>>>,
     /// The server's processes that hold up a lock on a table.
     blockers: watch::Sender<Result<Vec<i32>>>,
@@ -84,7 +85,13 @@ impl ExportedSnapshot {
             Some(found) => found,
             None => Arc::new(describe(connection, &self.publishing, table).await?),
         };
-        self.tables.lock().insert(table.name.clone(), found.clone());
+        {
+            let mut tables = self.tables.lock();
+            if tables.len() > 2 * MAX_PARALLELISM {
+                tables.clear();
+            }
+            tables.insert(table.name.clone(), found.clone());
+        }
         read::expect_unchanged(&found, table)?;
         Ok(found)
     }

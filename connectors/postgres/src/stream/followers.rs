@@ -4,19 +4,20 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use alluvia_model::{
-    Cause, ColumnId, Comparison, ErrorKind, Event, EventSender, LogPoint, Op, Result, TableRef, Wanted,
+    Cause, ColumnId, Comparison, ErrorKind, Event, EventSender, LogPoint, Op, Result, SharedMap, TableRef, Wanted,
 };
 
 use super::drift::{self, Drift, Evidence};
 use super::follower::{Follower, ambiguous_rows, stray_rows};
 use super::mapping::Mapping;
+use super::roster::Roster;
 use crate::catalog::{Catalog, Stamp, Table};
 use crate::connection::oversized_row;
 use crate::decode::pgoutput::{Transaction, Tuples};
 use crate::position::Followed;
 
 pub struct Followers {
-    all: Vec<Follower>,
+    all: Roster,
     events: EventSender,
     /// The memory that all the batches take together.
     held_bytes: usize,
@@ -26,7 +27,8 @@ pub struct Followers {
 
 impl Followers {
     pub fn new(tables: Vec<Followed>, events: EventSender) -> Self {
-        let all = tables.into_iter().map(Follower::new).collect();
+        let mut all = Roster::default();
+        tables.into_iter().for_each(|followed| all.push(Follower::new(followed)));
         Self { all, events, held_bytes: 0, layout_version: 0, has_new_unfit: false }
     }
 
@@ -36,15 +38,20 @@ impl Followers {
     }
 
     pub fn get(&self, table: TableRef) -> Option<&Follower> {
-        self.all.iter().find(|follower| follower.table == table)
+        self.place(table).map(|place| &self.all[place])
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Follower> {
         self.all.iter()
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Follower> {
-        self.all.iter_mut()
+    /// The positions in the list of those that have the relation's rows.
+    pub fn covering(&self, relation: u32) -> Vec<usize> {
+        (0..self.all.len()).filter(|place| self.all[*place].covers(relation)).collect()
+    }
+
+    pub fn at(&mut self, place: usize) -> &mut Follower {
+        &mut self.all[place]
     }
 
     pub fn tables(&self) -> Vec<TableRef> {
@@ -72,8 +79,9 @@ impl Followers {
         self.all.iter().map(|follower| (follower.fingerprint.oid, follower.append_only)).collect()
     }
 
-    pub fn followed(&self) -> Vec<Followed> {
-        self.all.iter().map(Follower::followed).collect()
+    /// The parts of a commit's position, just after [`Self::settle`].
+    pub fn commit(&mut self) -> Result<SharedMap<String, String>> {
+        self.all.commit()
     }
 
     /// Whether a table was found unfit since the last call.
@@ -102,8 +110,9 @@ impl Followers {
     }
 
     pub fn remove(&mut self, table: TableRef) {
-        self.all.retain(|follower| follower.table != table);
-        self.held_bytes = self.all.iter().map(|follower| follower.batch.bytes()).sum();
+        if self.all.remove(table).is_some() {
+            self.held_bytes = self.all.touched().into_iter().map(|place| self.all[place].batch.bytes()).sum();
+        }
         self.layout_version += 1;
     }
 
@@ -197,7 +206,7 @@ impl Followers {
             self.recopy(table, cause).await?;
         }
         while self.held_bytes > self.events.batch_bytes() / 2
-            && let Some(largest) = (0..self.all.len()).max_by_key(|place| self.all[*place].batch.bytes())
+            && let Some(largest) = self.all.touched().into_iter().max_by_key(|place| self.all[*place].batch.bytes())
         {
             self.flush_one(largest).await?;
         }
@@ -205,7 +214,7 @@ impl Followers {
     }
 
     pub async fn flush(&mut self) -> Result<()> {
-        for place in 0..self.all.len() {
+        for place in self.all.touched() {
             self.flush_one(place).await?;
         }
         Ok(())
@@ -308,11 +317,12 @@ impl Followers {
     /// Sends all that is held, and ends every window.
     pub async fn settle(&mut self) -> Result<()> {
         self.flush().await?;
-        let ending: Vec<_> = self.iter().filter_map(|it| Some((it.table, it.ending.clone()?))).collect();
+        let touched = self.all.touched().into_iter().map(|place| &self.all[place]);
+        let ending: Vec<_> = touched.filter_map(|it| Some((it.table, it.ending.clone()?))).collect();
         for (table, cause) in ending {
             self.end(table, cause).await?;
         }
-        for place in 0..self.all.len() {
+        for place in self.all.touched() {
             self.layout_version += u64::from(self.all[place].is_loose());
             if self.all[place].settle() {
                 self.announce(place).await?;
@@ -322,6 +332,6 @@ impl Followers {
     }
 
     fn place(&self, table: TableRef) -> Option<usize> {
-        self.all.iter().position(|follower| follower.table == table)
+        self.all.place(table)
     }
 }

@@ -11,9 +11,11 @@ mod followers;
 mod mapping;
 mod publisher;
 mod reader;
+mod roster;
 mod routes;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,6 +60,7 @@ pub async fn run(
     }
 
     let mut tables = std::mem::take(&mut detail.tables);
+    let keep: BTreeSet<_> = keep.into_iter().collect();
     tables.retain(|followed| keep.contains(&followed.table));
     let mut publisher = Publisher::start(target.clone(), ownership.publishing());
     let (receiver, writer) = WalReceiver::split(&mut replication, &ownership.slot);

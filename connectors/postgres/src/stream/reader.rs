@@ -9,7 +9,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use alluvia_connector_kit::{StreamControl, Task};
-use alluvia_model::{Cause, Event, LogPoint, Op, Request, Result, Wanted};
+use alluvia_model::{Cause, Event, LogPoint, Op, Position, Request, Result, Wanted};
 use tokio::sync::mpsc;
 
 use super::followers::Followers;
@@ -33,13 +33,15 @@ pub struct Reader<'a> {
     routes: Routes,
     watch: Watch<'a>,
     publisher: &'a mut Publisher,
-    /// The detail of the next position. A commit fills in its tables.
+    /// The detail of the next position. Its tables are the followers.
     detail: Detail,
     reached: LogPoint,
     open: Option<Transaction>,
     control: StreamControl,
     /// Tables that wait for the publisher, each with the number of the order that first named it.
     joining: Vec<(Wanted, u64)>,
+    /// The followers' layout version at the last order.
+    ordered_at: u64,
     ticks_since_row: u32,
     ticks_since_look: u32,
     ticks_since_message: u32,
@@ -63,6 +65,7 @@ impl<'a> Reader<'a> {
             open: None,
             control: StreamControl::default(),
             joining: Vec::new(),
+            ordered_at: 0,
             ticks_since_row: 0,
             ticks_since_look: 0,
             ticks_since_message: 0,
@@ -192,13 +195,12 @@ impl<'a> Reader<'a> {
     async fn commit(&mut self) -> Result<()> {
         self.control.committed(self.reached);
         // Only now do tables leave, so that one which is copied again at once stays in its publication.
-        self.order_publications();
-        let detail = Detail {
-            tables: self.followers.followed(),
-            reflects_before: self.watch.reflects_before,
-            ..self.detail.clone()
-        };
-        self.followers.send(Event::Commit(detail.at(self.reached)?)).await
+        if self.ordered_at != self.followers.layout_version() {
+            self.order_publications();
+        }
+        self.detail.reflects_before = self.watch.reflects_before;
+        let position = Position { parts: self.followers.commit()?, ..self.detail.at(self.reached)? };
+        self.followers.send(Event::Commit(position)).await
     }
 
     fn request(&mut self, request: Request) {
@@ -220,6 +222,7 @@ impl<'a> Reader<'a> {
     fn order_publications(&mut self) {
         let joining = self.joining.iter().map(|(wanted, _)| (wanted.name.clone(), wanted.append_only));
         self.publisher.order(self.followers.members(), joining.collect());
+        self.ordered_at = self.followers.layout_version();
     }
 
     /// Answers `Follow` for the tables that the publisher has finished with.

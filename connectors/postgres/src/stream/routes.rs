@@ -102,7 +102,8 @@ impl Routes {
             }
         }
         let mut binding = Binding { targets: Vec::new(), layout_version: followers.layout_version(), until: None };
-        for (place, follower) in followers.iter_mut().enumerate().filter(|(_, follower)| follower.covers(oid)) {
+        for place in followers.covering(oid) {
+            let follower = followers.at(place);
             if at < follower.since {
                 binding.until = Some(binding.until.map_or(follower.since, |until| until.min(follower.since)));
             } else {

@@ -6,9 +6,19 @@
 
 use alluvia_model::{Error, Horizon, Micros, Result, TableRef, TableStore};
 
+use super::state::Running;
 use super::view::Table;
 use crate::lifecycle::Trigger;
-use crate::record::PerCompanion;
+use crate::record::{PerCompanion, ReplicaRecord};
+
+/// Whether [`Table::expire`] can find anything to do.
+pub fn may_expire(record: &ReplicaRecord, state: &Running) -> bool {
+    let ReplicaRecord { lifecycle, lineage, .. } = record;
+    lifecycle.expires_at.is_some()
+        || lifecycle.phase.is_expired()
+        || lineage.expired.is_some()
+        || state.live().is_some_and(|live| live.plan.rows().layout.partition_expiration.is_some())
+}
 
 impl Table<'_> {
     pub fn expire(&mut self) -> Result<()> {

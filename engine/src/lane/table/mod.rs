@@ -18,6 +18,7 @@ mod view;
 
 pub use backfill::Product;
 pub use carry_over::{NextStep, Step};
+pub use expiry::may_expire;
 pub use restore::Start;
 pub use state::{Generation, Running};
 pub use view::{SourceFacts, Table};

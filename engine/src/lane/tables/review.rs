@@ -8,9 +8,14 @@ use alluvia_model::{Cause, Error, Result, TableId};
 use super::Tables;
 use crate::lane::succession;
 use crate::lane::table::Generation;
-use crate::lifecycle::{Trigger, Until};
+use crate::lifecycle::{Phase, Trigger, Until};
 use crate::record::ReplicaRecord;
 use crate::selection::{Candidate, recall};
+
+/// The file is the same for as long as a lane runs, so after the first review only an obstacle can stop such a table.
+pub fn is_settled(replica: &ReplicaRecord) -> bool {
+    replica.lifecycle.phase == Phase::Live && replica.lifecycle.expires_at.is_none()
+}
 
 impl Tables<'_> {
     /// Passes each stored table that has lost its source on to the source table that the file now stores under its
@@ -53,8 +58,10 @@ impl Tables<'_> {
         for id in succession::followed_elsewhere(&self.record) {
             self.table(id)?.end_following();
         }
+        let has_reviewed = std::mem::replace(&mut self.has_reviewed, true);
+        let is_settled = |replica: &ReplicaRecord| has_reviewed && is_settled(replica);
         for id in self.ids() {
-            if self.table(id)?.review_absence()? {
+            if !self.record.replicas.get(&id).is_some_and(is_settled) && self.table(id)?.review_absence()? {
                 self.remove(id);
             }
         }
@@ -72,12 +79,15 @@ impl Tables<'_> {
         self.record.lookalikes =
             candidates.iter().filter_map(|it| Some((it.source.name.clone(), it.original.clone()?))).collect();
         for (candidate, known) in candidates.iter().zip(known) {
-            let id = match known {
-                Some(id) if self.table(id)?.record().target == candidate.target => id,
-                earlier => self.add(candidate, earlier)?,
+            let id = match known.and_then(|id| self.record.replicas.get(&id)).filter(|it| it.target == candidate.target)
+            {
+                Some(replica) if is_settled(replica) && candidate.obstacle.is_none() => continue,
+                Some(replica) => replica.lifecycle.id,
+                None => self.add(candidate, known)?,
             };
             self.table(id)?.review(candidate)?;
         }
+        self.were_settled = self.record.replicas.values().all(self::is_settled);
         Ok(())
     }
 
@@ -106,5 +116,7 @@ impl Tables<'_> {
     fn remove(&mut self, id: TableId) {
         self.record.replicas.remove(&id);
         self.running.remove(&id);
+        self.active.insert(id);
+        self.copy_queue.touch(id);
     }
 }

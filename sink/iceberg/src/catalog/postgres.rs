@@ -78,6 +78,7 @@ impl Database for Postgres {
         SET LOCAL idle_in_transaction_session_timeout = '15s';
         SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
     const LOCKING: &str = "FOR UPDATE";
+    const PAIRS: &str = "json_each_text(CAST(?2 AS json))";
     const IS_SET_UP: &str = "SELECT text 'yes' WHERE to_regclass('alluvia_commands') IS NOT NULL";
     const OWN_TABLES: &str = "
         SELECT pg_advisory_xact_lock(hashtext('alluvia catalog'));

@@ -16,8 +16,8 @@ mod mailbox;
 mod mirror;
 mod tables;
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use alluvia_model::{Error, ErrorKind, Result};
 use client::{ATTEMPTS, Client};
@@ -26,20 +26,19 @@ use ledger::{Entry, Ledger, Properties};
 use serde_json::{Value, json};
 use tables::{Loaded, Tables, listed_name};
 
-use super::{Catalog, CatalogConfig, CommitFailure, Grant, Mailbox, Pointers, changed_by_another, fenced, not_ours};
+use super::{
+    Catalog, CatalogConfig, CommitFailure, Contents, Damages, Grant, Mailbox, Pointers, changed_by_another, fenced,
+    not_ours,
+};
 use crate::format::TableMetadata;
 use crate::names::CHECKPOINT_TABLE;
-use crate::storage;
+use crate::storage::{self, REQUESTS};
 use crate::threads::parallel_map;
-
-/// Catalogs throttle sooner than object stores do.
-const REQUESTS: usize = 8;
 
 pub struct RestCatalog {
     tables: Tables,
     mailbox: mailbox::Files,
-    /// What [`storage::damages`] was at the last commit.
-    damages: AtomicU64,
+    damages: Damages,
 }
 
 /// One table's share of a commit.
@@ -60,7 +59,7 @@ impl RestCatalog {
     /// Makes no request. `root` is the pipeline's folder.
     pub fn new(config: &CatalogConfig, pipeline: &str, root: &str) -> Result<Self> {
         let tables = Tables { client: Client::new(config)?, namespace: pipeline.to_owned(), root: root.to_owned() };
-        Ok(Self { tables, mailbox: mailbox::Files::new(root), damages: 0.into() })
+        Ok(Self { tables, mailbox: mailbox::Files::new(root), damages: Damages::default() })
     }
 
     fn held(&self, grant: &Grant) -> Result<Ledger> {
@@ -75,27 +74,29 @@ impl RestCatalog {
         })
     }
 
-    fn prepare(&self, grant: &Grant, expected: &Pointers, next: &Pointers) -> Result<(Ledger, Vec<Step>)> {
-        // A table that does not change is looked at only once a file is missing, as another engine may have replaced
-        // that file. The pipeline then starts again from the checkpoint, rather than copy the table.
-        let damages = storage::damages();
-        let is_thorough = self.damages.swap(damages, Ordering::Relaxed) != damages;
-        let names = next.keys().chain(expected.keys().filter(|_| is_thorough)).filter(|it| *it != CHECKPOINT_TABLE);
-        let tables = self.load_all(names.unique().cloned().collect())?;
+    fn prepare(
+        &self,
+        grant: &Grant,
+        expected: &Pointers,
+        next: &Pointers,
+        contents: &Contents,
+    ) -> Result<(Ledger, Vec<Step>)> {
+        let others = self.damages.take_news().then(|| expected.keys()).into_iter().flatten();
+        let names = next.keys().chain(others).filter(|it| *it != CHECKPOINT_TABLE).unique().cloned().collect();
+        let tables = self.load_all(names)?;
         let ledger = self.held(grant)?;
         if ledger.checkpoint() != expected.get(CHECKPOINT_TABLE).map(String::as_str) {
             return Err(changed_by_another(CHECKPOINT_TABLE));
         }
-        let entries = ledger.entries();
         let steps = parallel_map(tables, REQUESTS, |(name, table)| {
-            let found = entries.get(&name).zip(table.as_ref());
+            let found = ledger.entry(&name).zip(table.as_ref());
             // A restored checkpoint does not know the tables that were made after it, and replaces them.
             let is_as_expected =
                 expected.get(&name).is_none_or(|it| found.is_some_and(|(entry, table)| entry.is_at(table, it)));
             let base = table.filter(|table| is_as_expected && table.is_made_for(&name));
             let base = base.ok_or_else(|| changed_by_another(&name))?;
             let Some(entry) = next.get(&name).map(|metadata| Entry::upon(&base, metadata)) else { return Ok(None) };
-            Ok(Some(Step { change: entry.change(&base)?, name, entry, base }))
+            Ok(Some(Step { change: entry.change(&base, contents)?, name, entry, base }))
         })?;
         Ok((ledger, steps.into_iter().flatten().collect()))
     }
@@ -154,7 +155,7 @@ impl RestCatalog {
                     if Ledger::read(&self.tables)?.and_then(|ledger| ledger.head()) != Some(head) {
                         return Err(changed_by_another(CHECKPOINT_TABLE));
                     }
-                    entry.change(&table).map(|change| (table, change))?
+                    entry.change(&table, &Contents::new()).map(|change| (table, change))?
                 }
             };
             let reply = self.tables.client.post(&self.tables.path(name), &change)?;
@@ -210,7 +211,7 @@ impl Catalog for RestCatalog {
 
     fn all_metadata(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
         let ours = Ledger::read(&self.tables)?.map(|ledger| ledger.entries()).unwrap_or_default();
-        let unwanted: Vec<_> = ours.keys().filter(|name| !is_wanted(name)).map(|name| listed_name(name)).collect();
+        let unwanted: HashSet<_> = ours.keys().filter(|name| !is_wanted(name)).map(|name| listed_name(name)).collect();
         let names = self.tables.names()?.into_iter().filter(|name| !unwanted.contains(name));
         let tables = parallel_map(names.collect(), REQUESTS, |name| match self.tables.load(&name) {
             Err(error) if error.kind == ErrorKind::Recopy => Ok(None),
@@ -245,11 +246,17 @@ impl Catalog for RestCatalog {
         parallel_map(ledger.entries().into_iter().collect(), REQUESTS, roll).map(drop)
     }
 
-    fn commit(&self, grant: &Grant, expected: &Pointers, next: &Pointers) -> Result<(), CommitFailure> {
+    fn commit(
+        &self,
+        grant: &Grant,
+        expected: &Pointers,
+        next: &Pointers,
+        contents: &Contents,
+    ) -> Result<(), CommitFailure> {
         let as_passing =
             |error: Error| if error.kind == ErrorKind::Recopy { Error::transient(error.cause.what) } else { error };
         let (ledger, steps) =
-            self.prepare(grant, expected, next).map_err(as_passing).map_err(CommitFailure::Refused)?;
+            self.prepare(grant, expected, next, contents).map_err(as_passing).map_err(CommitFailure::Refused)?;
         let properties = Ledger::committing(&next[CHECKPOINT_TABLE], steps.iter().map(|it| (&it.name, &it.entry)));
         let Published { head, is_whole } = self.publish(&ledger, &properties, &steps)?;
         let roll = |Step { name, entry, base, change }| self.roll_forward(head, &name, &entry, Some((base, change)));

@@ -2,13 +2,20 @@
 //!
 //! Transactions are few and brief, because a process that is frozen inside one blocks others.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display};
+use std::ops::Bound;
 
 use alluvia_model::{Error, Result};
 use parking_lot::{Mutex, MutexGuard};
+use serde_json::json;
 
-use super::{Catalog, CommitFailure, Grant, Mailbox, Pointers, changed_by_another, fenced, not_ours};
+use super::{
+    Catalog, CommitFailure, Contents, Damages, Grant, Mailbox, Pointers, changed_by_another, fenced, not_ours,
+};
+
+/// A commit also looks at so many tables that it leaves alone, in turn, to notice what another engine does to them.
+const CHECKED_IN_TURN: usize = 64;
 
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS iceberg_tables (
@@ -22,12 +29,17 @@ const TABLES: &str = "
         PRIMARY KEY (catalog_name, namespace, property_key));
     CREATE TABLE IF NOT EXISTS alluvia_leases (pipeline TEXT PRIMARY KEY, token BIGINT NOT NULL, who TEXT NOT NULL);";
 
+const POINTERS: &str = "SELECT table_name, metadata_location FROM iceberg_tables
+    WHERE catalog_name = 'alluvia' AND table_namespace = ?1 AND metadata_location IS NOT NULL";
+
 /// A connection whose parameters (`?1`, `?2`) and results are all text.
 pub trait Database: Display + Send {
     /// Begins a transaction that writes.
     const BEGIN: &str;
     /// Ends a query whose rows must stay as they are until the transaction ends.
     const LOCKING: &str;
+    /// The rows `key` and `value` of the JSON object in `?2`.
+    const PAIRS: &str;
     /// Finds a row if the tables exist.
     const IS_SET_UP: &str;
     /// Runs before the shared tables are made, and makes those whose types differ between databases.
@@ -50,6 +62,9 @@ pub struct SqlCatalog<D> {
     database: Mutex<D>,
     name: String,
     pipeline: String,
+    damages: Damages,
+    /// The last table that was checked in its turn.
+    checked: Mutex<String>,
 }
 
 fn number<T: std::str::FromStr>(text: &str) -> Result<T> {
@@ -62,7 +77,8 @@ fn pairs(rows: Vec<Vec<String>>) -> impl Iterator<Item = (String, String)> {
 
 impl<D: Database> SqlCatalog<D> {
     pub fn new(database: D, pipeline: &str) -> Self {
-        Self { name: database.to_string(), database: database.into(), pipeline: pipeline.to_owned() }
+        let (damages, checked) = Default::default();
+        Self { name: database.to_string(), database: database.into(), pipeline: pipeline.to_owned(), damages, checked }
     }
 
     pub fn database(&self) -> Result<MutexGuard<'_, D>> {
@@ -91,12 +107,20 @@ impl<D: Database> SqlCatalog<D> {
         if self.lease_in(database, D::LOCKING)?.as_ref() == Some(grant) { Ok(()) } else { Err(fenced()) }
     }
 
-    fn pointers_in(&self, database: &mut D, locking: &str) -> Result<Pointers> {
-        let sql = format!(
-            "SELECT table_name, metadata_location FROM iceberg_tables
-             WHERE catalog_name = 'alluvia' AND table_namespace = ?1 AND metadata_location IS NOT NULL {locking}"
-        );
-        Ok(pairs(database.rows(&sql, &[&self.pipeline])?).collect())
+    /// Of the tables that are the keys of a JSON object.
+    fn pointers_in(&self, database: &mut D, tables: &serde_json::Value, locking: &str) -> Result<Pointers> {
+        let sql = format!("{POINTERS} AND table_name IN (SELECT key FROM {}) {locking}", D::PAIRS);
+        Ok(pairs(database.rows(&sql, &[&self.pipeline, &tables.to_string()])?).collect())
+    }
+
+    /// Those that this commit looks at, whether or not it changes them.
+    fn in_turn<'a>(&self, expected: &'a Pointers) -> Vec<&'a String> {
+        let count = if self.damages.take_news() { expected.len() } else { expected.len().min(CHECKED_IN_TURN) };
+        let mut checked = self.checked.lock();
+        let later = expected.range::<str, _>((Bound::Excluded(checked.as_str()), Bound::Unbounded));
+        let names: Vec<_> = later.chain(expected).map(|(name, _)| name).take(count).collect();
+        *checked = names.last().map(|name| (*name).clone()).unwrap_or_default();
+        names
     }
 }
 
@@ -123,7 +147,7 @@ impl<D: Database> Catalog for SqlCatalog<D> {
     }
 
     fn pointers_of(&self, _: &dyn Fn(&str) -> bool) -> Result<Pointers> {
-        self.pointers_in(&mut *self.database()?, "")
+        Ok(pairs(self.database()?.rows(POINTERS, &[&self.pipeline])?).collect())
     }
 
     fn all_metadata(&self, _: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
@@ -132,7 +156,8 @@ impl<D: Database> Catalog for SqlCatalog<D> {
     }
 
     fn check_free(&self, table: &str) -> Result<()> {
-        if self.pointers()?.contains_key(table) { Err(not_ours(table)) } else { Ok(()) }
+        let found = self.pointers_in(&mut *self.database()?, &json!({ table: "" }), "")?;
+        if found.is_empty() { Ok(()) } else { Err(not_ours(table)) }
     }
 
     fn recover(&self, grant: &Grant) -> Result<()> {
@@ -141,12 +166,13 @@ impl<D: Database> Catalog for SqlCatalog<D> {
         self.database()?.flush()
     }
 
-    fn commit(&self, grant: &Grant, expected: &Pointers, next: &Pointers) -> Result<(), CommitFailure> {
+    fn commit(&self, grant: &Grant, expected: &Pointers, next: &Pointers, _: &Contents) -> Result<(), CommitFailure> {
+        let checked: BTreeMap<_, _> = next.keys().chain(self.in_turn(expected)).map(|name| (name, "")).collect();
+        let (moved, new): (BTreeMap<_, _>, BTreeMap<_, _>) = next.iter().partition(|it| expected.contains_key(it.0));
         self.transaction(|database| {
             self.hold(database, grant)?;
-            let found = self.pointers_in(database, D::LOCKING)?;
-            if let Some(name) = expected.keys().chain(next.keys()).find(|name| found.get(*name) != expected.get(*name))
-            {
+            let found = self.pointers_in(database, &json!(checked), D::LOCKING)?;
+            if let Some(name) = checked.keys().find(|name| found.get(**name) != expected.get(**name)) {
                 return Err(changed_by_another(name));
             }
             if expected.is_empty() {
@@ -154,15 +180,19 @@ impl<D: Database> Catalog for SqlCatalog<D> {
                            ON CONFLICT DO NOTHING";
                 database.rows(sql, &[&self.pipeline])?;
             }
-            let update =
-                "UPDATE iceberg_tables SET previous_metadata_location = metadata_location, metadata_location = ?3
-                          WHERE catalog_name = 'alluvia' AND table_namespace = ?1 AND table_name = ?2";
-            let insert = "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location)
-                          VALUES ('alluvia', ?1, ?2, ?3)";
-            next.iter().try_for_each(|(name, location)| {
-                let sql = if found.contains_key(name) { update } else { insert };
-                database.rows(sql, &[&self.pipeline, name, location]).map(drop)
-            })
+            // One statement moves any number of tables. Those that exist are locked, so each of them conflicts.
+            let update = "ON CONFLICT (catalog_name, table_namespace, table_name) DO UPDATE
+                          SET previous_metadata_location = iceberg_tables.metadata_location,
+                              metadata_location = excluded.metadata_location";
+            for (tables, on_conflict) in [(&moved, update), (&new, "")].into_iter().filter(|it| !it.0.is_empty()) {
+                let sql = format!(
+                    "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location)
+                     SELECT 'alluvia', ?1, key, value FROM {} WHERE true {on_conflict}",
+                    D::PAIRS
+                );
+                database.rows(&sql, &[&self.pipeline, &json!(tables).to_string()])?;
+            }
+            Ok(())
         })
     }
 

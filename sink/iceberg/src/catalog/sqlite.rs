@@ -48,6 +48,7 @@ impl Sqlite {
 impl Database for Sqlite {
     const BEGIN: &str = "BEGIN IMMEDIATE";
     const LOCKING: &str = "";
+    const PAIRS: &str = "json_each(?2)";
     const IS_SET_UP: &str = "SELECT name FROM sqlite_schema WHERE name = 'alluvia_commands'";
     const OWN_TABLES: &str = "
         CREATE TABLE IF NOT EXISTS alluvia_commands (

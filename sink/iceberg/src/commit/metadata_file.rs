@@ -66,10 +66,10 @@ impl MetadataFile {
         self.metadata.last_updated_ms = draft.now_ms;
         self.metadata.rewind(draft.now_ms);
         let (location, bytes) = (self.location.insert(held.location().to_owned()).clone(), self.metadata.encode()?);
-        match metadata_number(&location) {
-            Some(_) => draft.numbered.push((location.clone(), bytes)),
-            None => storage::write(&location, &bytes)?,
+        if metadata_number(&location).is_none() {
+            storage::write(&location, &bytes)?;
         }
+        draft.contents.extend(self.looks_published().then(|| (location.clone(), bytes)));
         draft.metadata.push(held);
 
         // `data` comes into being with the first rows, which may be at any commit.

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use alluvia_model::{Error, Micros, Result};
 use iceberg::spec::{ManifestContentType, ManifestFile};
 
+use super::checkpoint_file::CheckpointFile;
 use super::metadata_file::MetadataFile;
 use super::{Draft, land};
 use crate::catalog::{Catalog, Pointers};
-use crate::checkpoint::{Record, TableRecord};
+use crate::checkpoint::{ENGINE, Head, Record, TableRecord, Wanted};
 use crate::files::{StoredFile, read_deletes, write_deletes};
 use crate::format::{
     Entry, Snapshot, Status, TableMetadata, encode_manifest, encode_manifest_list, read_manifest, read_manifest_list,
@@ -37,16 +38,14 @@ pub struct Relocated {
 
 /// The checkpoint that the files have.
 struct Found {
-    location: String,
-    metadata: TableMetadata,
-    record: Record,
+    head: Head,
     /// The catalog's, if it is at that checkpoint.
     pointers: Option<Pointers>,
 }
 
 impl Found {
     /// The catalog's checkpoint if its file is here, and else the last one that the files know of.
-    fn under(root: &str, pointers: &Pointers) -> Result<Self> {
+    fn under(root: &str, pointers: &Pointers, wanted: Wanted) -> Result<Self> {
         let folder = format!("{root}/{CHECKPOINT_TABLE}");
         let listed = pointers.get(CHECKPOINT_TABLE).map(|it| format!("{folder}/metadata/{}", storage::split(it).1));
         let (location, pointers) = match listed {
@@ -59,8 +58,7 @@ impl Found {
                 (format!("{folder}/metadata/{}.metadata.json", String::from_utf8_lossy(&hint).trim()), None)
             }
         };
-        let metadata = TableMetadata::read(&location).map_err(incomplete)?;
-        Ok(Self { record: Record::load_from(&metadata, &location)?, location, metadata, pointers })
+        Ok(Self { head: Head::at(&location, wanted).map_err(incomplete)?, pointers })
     }
 }
 
@@ -89,14 +87,15 @@ impl Warehouse {
             return Err(still_at(storage::split(listed).0));
         }
         // Cleanup spares the files of a later lease, so a new catalog goes on from the old one's token.
-        let last_token = Found::under(&root, &pointers()?)?.record.lease_token;
+        let last_token = Found::under(&root, &pointers()?, Wanted::None)?.head.record.lease_token;
         let lease = Lease::try_take(self, who, last_token)?;
         let lease = lease.ok_or_else(|| Error::fatal("the pipeline is running").remedy("stop it first"))?;
         let catalog = self.catalog()?;
         // An earlier attempt may have stopped between two tables.
         catalog.recover(lease.grant())?;
         let (folders, mut expected) = (lease.folders(), pointers()?);
-        let Found { location, metadata, mut record, pointers } = Found::under(&lease.root, &expected)?;
+        let Found { head, pointers } = Found::under(&lease.root, &expected, Wanted::All)?;
+        let Head { metadata, mut record, engine, .. } = head;
         let (from, to) = (storage::split(metadata.location()).0.to_owned(), lease.root.clone());
         let outcome = Relocated { from, to, tables: record.tables.len(), committed_at: record.committed_at };
         if self.place.is_rest() && pointers.is_some() && outcome.from == outcome.to {
@@ -105,6 +104,7 @@ impl Warehouse {
 
         let mut draft = Draft { now_ms: metadata.last_updated_ms, ..Draft::default() };
         let (mut files, mut moved) = (Vec::new(), Pointers::new());
+        let mut parts = engine.into_iter().map(|(key, text)| (format!("{ENGINE}{key}"), text)).collect();
         for table in &mut record.tables {
             let listed = pointers.as_ref().and_then(|pointers| pointers.get(&table.name));
             let source = listed.unwrap_or(&table.metadata).clone();
@@ -117,19 +117,21 @@ impl Warehouse {
                 return Err(still_at(&file.folder.location));
             }
             moved.insert(table.name.clone(), table.metadata.clone());
+            table.store_in(&mut parts, true)?;
             files.push(file);
         }
-        let mut checkpoint = MetadataFile::new(folders.of(CHECKPOINT_TABLE));
-        (checkpoint.metadata, checkpoint.location) = (metadata.moved_to(&checkpoint.folder.location), Some(location));
+        let mut checkpoint = CheckpointFile::new(folders.of(CHECKPOINT_TABLE), i64::MAX);
+        let file = &mut checkpoint.file;
+        file.metadata = metadata.moved_to(&file.folder.location);
         if outcome.from != outcome.to {
-            note_former_root(&mut checkpoint.metadata, &outcome.from)?;
+            note_former_root(&mut file.metadata, &outcome.from)?;
         }
-        Record { lease_token: lease.token, unpublished: Vec::new(), ..record }.store_in(&mut checkpoint.metadata)?;
-        moved.insert(CHECKPOINT_TABLE.to_owned(), checkpoint.write(0, &mut draft)?);
+        let record = Record { lease_token: lease.token, ..record };
+        moved.insert(CHECKPOINT_TABLE.to_owned(), checkpoint.write(record, parts, &mut draft)?);
 
         expected.retain(|name, _| moved.contains_key(name));
         land(&lease, &*catalog, &draft, &expected, &moved)?;
-        files.iter().chain([&checkpoint]).try_for_each(MetadataFile::write_hint)?;
+        files.iter().chain([&checkpoint.file]).try_for_each(MetadataFile::write_hint)?;
         Ok(outcome)
     }
 }

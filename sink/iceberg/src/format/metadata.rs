@@ -3,7 +3,7 @@
 mod guard;
 mod updates;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use alluvia_model::{Error, Result};
@@ -13,6 +13,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::avro::valid_name;
 use super::checksum;
+use crate::names::is_layer;
 use crate::partition::Scheme;
 use crate::shape::Shape;
 use crate::storage;
@@ -28,7 +29,7 @@ pub struct TableMetadata {
     pub last_sequence_number: i64,
     pub last_updated_ms: i64,
     pub last_column_id: i32,
-    schemas: Vec<Schema>,
+    schemas: Vec<Arc<Schema>>,
     pub current_schema_id: i32,
     partition_specs: Vec<Spec>,
     default_spec_id: i32,
@@ -156,7 +157,7 @@ impl TableMetadata {
     }
 
     pub fn current_schema(&self) -> Option<&Schema> {
-        self.schemas.iter().find(|schema| schema.schema_id() == self.current_schema_id)
+        self.schemas.iter().find(|schema| schema.schema_id() == self.current_schema_id).map(Arc::as_ref)
     }
 
     pub fn current_snapshot(&self) -> Option<&Snapshot> {
@@ -212,7 +213,10 @@ impl TableMetadata {
             Some(schema) => schema.schema_id(),
             None => {
                 let id = self.schemas.iter().map(|schema| schema.schema_id() + 1).max().unwrap_or(0);
-                self.schemas.push(shape.iceberg.clone().into_builder().with_schema_id(id).build().map_err(Error::bug)?);
+                let renumbered =
+                    || Schema::clone(&shape.iceberg).into_builder().with_schema_id(id).build().map(Arc::new);
+                let schema = if id == shape.iceberg.schema_id() { Ok(shape.iceberg.clone()) } else { renumbered() };
+                self.schemas.push(schema.map_err(Error::bug)?);
                 id
             }
         };
@@ -289,11 +293,21 @@ impl TableMetadata {
         self.schemas.retain(|it| it.schema_id() == self.current_schema_id || used.contains(&it.schema_id()));
     }
 
-    /// Logs the file that this one will replace, and returns those that fall off a log of `keep`.
+    /// Logs the file that this one will replace, and returns those that fall off a log of `keep`. Layers do not count.
     pub fn supersede(&mut self, location: &str, keep: usize) -> Vec<String> {
         self.metadata_log.push(Superseded { metadata_file: location.to_owned(), timestamp_ms: self.last_updated_ms });
-        let excess = self.metadata_log.len().saturating_sub(keep);
-        self.metadata_log.drain(..excess).map(|earlier| earlier.metadata_file).collect()
+        let excess = self.earlier_files().filter(|file| !is_layer(file)).count().saturating_sub(keep);
+        let oldest = self.metadata_log.extract_if(.., |earlier| !is_layer(&earlier.metadata_file)).take(excess);
+        oldest.map(|earlier| earlier.metadata_file).collect()
+    }
+
+    /// Makes these the log's layers of a checkpoint, and returns the others that it had.
+    pub fn log_layers(&mut self, mut layers: BTreeSet<String>) -> Vec<String> {
+        let is_dropped = |it: &mut Superseded| is_layer(&it.metadata_file) && !layers.remove(&it.metadata_file);
+        let dropped = self.metadata_log.extract_if(.., is_dropped).map(|earlier| earlier.metadata_file).collect();
+        let timestamp_ms = self.last_updated_ms;
+        self.metadata_log.extend(layers.into_iter().map(|metadata_file| Superseded { metadata_file, timestamp_ms }));
+        dropped
     }
 }
 

@@ -25,7 +25,7 @@ pub struct OptimizerSettings {
 impl OptimizerSettings {
     /// The other half is for the rewrite itself, for the pauses between scheduled runs, and for thinning, which lets
     /// a snapshot stand for those after it and so keeps it a little longer.
-    pub(super) fn purge_age(&self) -> Duration {
+    pub(crate) fn purge_age(&self) -> Duration {
         self.purge_deleted_after / 2
     }
 }

@@ -7,13 +7,15 @@
 //! lists are files too, so the period runs on across restarts. Metadata with a number gets no grace, as an engine with
 //! no catalog could take it for the table's.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use alluvia_model::{Error, Result};
+use itertools::Itertools;
 
-use crate::checkpoint::Head;
+use crate::checkpoint::{Head, Wanted};
 use crate::clock::SKEW_MS;
 use crate::format::{TableMetadata, read_locations, read_manifest_list};
 use crate::lease::Lease;
@@ -25,7 +27,7 @@ use crate::threads::parallel_map;
 
 const LIST_HEADER: &str = "alluvia unreferenced files, format 1";
 /// The checkpoint and the catalog grow with the number of tables, so they are read once for a batch of folders.
-const BATCH_FOLDERS: usize = 256;
+const BATCH_FOLDERS: usize = 4096;
 const BATCH_FILES: usize = 100_000;
 
 type Names = HashSet<u128>;
@@ -42,6 +44,28 @@ struct Roots {
     metadata: BTreeSet<String>,
     /// An unpublished generation is discarded without any change to its folder.
     may_change_unseen: bool,
+    /// The checkpoint's layers, which another engine may have cut from its log.
+    layers: Names,
+}
+
+/// Metadata files, to be found by their folders.
+struct Locations<'a> {
+    by_path: BTreeMap<&'a str, &'a String>,
+    /// By the names of the table's folder and of the one above it.
+    by_parents: HashMap<(&'a str, &'a str), Vec<&'a String>>,
+}
+
+impl<'a> Locations<'a> {
+    fn new(all: impl Iterator<Item = &'a String> + Clone) -> Self {
+        let by_parents = all.clone().filter_map(|it| Some((it.rsplit('/').skip(2).next_tuple()?, it))).into_group_map();
+        Self { by_path: all.map(|location| (storage::local(location), location)).collect(), by_parents }
+    }
+
+    fn here(&self, inside: &str, parents: (&str, &str)) -> BTreeSet<String> {
+        let from = self.by_path.range::<str, _>((Bound::Included(inside), Bound::Unbounded));
+        let within = from.take_while(|(path, _)| path.starts_with(inside)).map(|(_, location)| location);
+        within.chain(self.by_parents.get(&parents).into_iter().flatten()).map(|it| (*it).clone()).collect()
+    }
 }
 
 pub struct Cleaner {
@@ -77,10 +101,15 @@ impl Cleaner {
     }
 
     fn sweep_folders(&mut self, is_stopping: &dyn Fn() -> bool) -> Result<()> {
-        let (mut batch, mut outcome) = (Vec::new(), Ok(()));
-        for name in self.folders.names()?.into_iter().take_while(|_| !is_stopping()) {
-            outcome = self.list(name).map(|listing| batch.extend(listing)).and(outcome);
-            if batch.len() >= BATCH_FOLDERS || batch.iter().map(|it| it.paths.len()).sum::<usize>() >= BATCH_FILES {
+        let (mut batch, mut files, mut outcome) = (Vec::new(), 0, Ok(()));
+        let (names, readers) = (Vec::from_iter(self.folders.names()?), storage::readers(&self.folders.root));
+        for some in names.chunks(readers).take_while(|_| !is_stopping()) {
+            for listed in parallel_map(some.to_vec(), readers, |name| Ok(self.list(name)))? {
+                files += listed.iter().flatten().map(|listing| listing.paths.len()).sum::<usize>();
+                outcome = listed.map(|listing| batch.extend(listing)).and(outcome);
+            }
+            if batch.len() >= BATCH_FOLDERS || files >= BATCH_FILES {
+                files = 0;
                 outcome = self.sweep_batch(&std::mem::take(&mut batch), is_stopping).and(outcome);
             }
         }
@@ -109,7 +138,10 @@ impl Cleaner {
         for (listing, roots) in batch.iter().zip(self.roots(batch)?) {
             let Some(roots) = roots.filter(|_| !is_stopping()) else { continue };
             let swept = needed(&roots.metadata, is_stopping).and_then(|needed| match needed {
-                Some(needed) => self.sweep_folder(listing, &needed, &held, roots.may_change_unseen),
+                Some(mut needed) => {
+                    needed.extend(&roots.layers);
+                    self.sweep_folder(listing, &needed, &held, roots.may_change_unseen)
+                }
                 // It moved on while the folders before it were swept.
                 None if batch.len() > 1 => self.sweep_batch(std::slice::from_ref(listing), is_stopping),
                 None => Ok(()),
@@ -140,29 +172,29 @@ impl Cleaner {
         // A catalog may have put a table in a folder of another name, which is then listed under that name too.
         let folders_of =
             |table: &str| [table_folder(table), storage::split(&self.folders.of(table).location).1.to_owned()];
-        let is_wanted = |table: &str| folders_of(table).iter().any(|folder| batch.iter().any(|it| it.name == *folder));
+        let listed: HashSet<_> = batch.iter().map(|listing| &listing.name).collect();
+        let is_wanted = |table: &str| folders_of(table).iter().any(|folder| listed.contains(folder));
         // The checkpoint first: a generation that it no longer has as unpublished is in the catalog by then.
-        let Some(Head { record, pointers, .. }) = Head::read_for(&self.lease.warehouse, &is_wanted)? else {
+        let Some(Head { record, pointers, .. }) = Head::read(&self.lease.warehouse, &is_wanted, Wanted::Tables)? else {
             return Ok(Vec::new());
         };
         let tables = record.tables.iter().map(|table| &*table.name).chain([CHECKPOINT_TABLE]);
-        let tables: Vec<_> = tables.map(|table| (table, folders_of(table))).collect();
+        let tables = tables.flat_map(|table| folders_of(table).map(|folder| (folder, table))).into_group_map();
+        let unpublished = Locations::new(record.unpublished.iter().map(|table| &table.metadata));
         // Under any name, since another engine may have renamed the table or registered it again.
         let registered = self.lease.warehouse.catalog()?.all_metadata(&is_wanted)?;
+        let registered = Locations::new(registered.iter());
         let roots_of = |Listing { name: folder, .. }: &Listing| {
             let inside = format!("{}/", self.folders.named(folder).location);
-            let parents = [folder.as_str(), storage::split(&self.folders.root).1];
-            let is_here = |location: &&String| {
-                storage::local(location).starts_with(&inside) || location.rsplit('/').skip(2).take(2).eq(parents)
-            };
-            let unpublished = record.unpublished.iter().map(|table| &table.metadata);
-            let mut metadata: BTreeSet<_> = unpublished.filter(is_here).cloned().collect();
+            let parents = (folder.as_str(), storage::split(&self.folders.root).1);
+            let mut metadata = unpublished.here(&inside, parents);
             let may_change_unseen = !metadata.is_empty();
-            for (table, _) in tables.iter().filter(|(_, folders)| folders.contains(folder)) {
+            for table in tables.get(folder).into_iter().flatten() {
                 metadata.insert(pointers.get(*table)?.clone());
             }
-            metadata.extend(registered.iter().filter(is_here).cloned());
-            Some(Roots { metadata, may_change_unseen })
+            metadata.extend(registered.here(&inside, parents));
+            let layers = record.layers.iter().filter(|_| folder == CHECKPOINT_TABLE).map(|layer| name_hash(layer));
+            Some(Roots { metadata, may_change_unseen, layers: layers.collect() })
         };
         Ok(batch.iter().map(roots_of).collect())
     }

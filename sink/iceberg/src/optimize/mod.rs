@@ -37,6 +37,9 @@ use crate::write::Destination;
 const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 /// Even where files must be purged sooner than that, reviews are no closer than this.
 const MIN_REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+/// A review costs in proportion to the tables, so many of them are reviewed less often, up to a limit.
+const REVIEW_INTERVAL_FOR_EACH_TABLE: Duration = Duration::from_millis(20);
+const MAX_REVIEW_INTERVAL: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// Each rewrite that waits for a seal holds two memory maps.
 const MAX_WAITING: usize = 2048;
@@ -154,9 +157,13 @@ impl Optimizer {
         failure.or_else(|| self.thread.has_ended().then(|| Error::bug("the optimizer has stopped")))
     }
 
-    /// Replaces one writer's tables with what `adopt` makes of them, given their finished rewrites. Both happen under one
-    /// lock, so that no file is ever planned twice.
-    pub fn cut(&self, own: &BTreeSet<TableRef>, adopt: impl FnOnce(Vec<Rewrite>) -> BTreeMap<TableRef, SealedTable>) {
+    /// Replaces or drops those of one writer's tables that `adopt` names, given their finished rewrites. Both happen
+    /// under one lock, so that no file is ever planned twice.
+    pub fn cut(
+        &self,
+        own: &BTreeSet<TableRef>,
+        adopt: impl FnOnce(Vec<Rewrite>) -> BTreeMap<TableRef, Option<SealedTable>>,
+    ) {
         self.shared.change(|state| {
             if state.waiting.len() >= MAX_WAITING {
                 state.plan_all();
@@ -165,8 +172,8 @@ impl Optimizer {
             state.unsealed_cuts += usize::from(!rewrites.is_empty());
             state.unplanned.extend(rewrites.iter().map(|rewrite| rewrite.table));
             let tables = adopt(rewrites);
-            state.tables.retain(|table, _| !own.contains(table) || tables.contains_key(table));
-            state.watch(tables);
+            tables.iter().filter(|(_, it)| it.is_none()).for_each(|(table, _)| drop(state.tables.remove(table)));
+            state.watch(tables.into_iter().filter_map(|(table, it)| Some((table, it?))).collect());
         });
     }
 
@@ -244,12 +251,14 @@ impl Worker {
         let _ = rustix::process::nice(NICENESS);
         let shared = self.shared.clone();
         let mut state = shared.state.lock();
-        let review_interval = (self.settings.purge_age() / 4).clamp(MIN_REVIEW_INTERVAL, REVIEW_INTERVAL);
-        let mut next_review = Instant::now() + review_interval;
+        let longest = (self.settings.purge_age() / 4).clamp(MIN_REVIEW_INTERVAL, MAX_REVIEW_INTERVAL);
+        let review_interval =
+            |tables: usize| (REVIEW_INTERVAL_FOR_EACH_TABLE * tables as u32).max(REVIEW_INTERVAL).min(longest);
+        let mut next_review = Instant::now() + review_interval(0);
         while !shared.is_stopping() {
             let (now, next_cleanup) = (Instant::now(), self.cleaner.due_at());
             if next_review <= now {
-                next_review = now + review_interval;
+                next_review = now + review_interval(state.tables.len());
                 state.paused.retain(|_, until| *until > now);
                 self.budgets.retain(|table, _| state.tables.contains_key(table));
                 state.plan_all();

@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use super::REQUESTS;
 use super::bucket::Object;
 use crate::network;
 
@@ -20,6 +19,8 @@ use crate::network;
 const PART_BYTES: usize = 5 << 20;
 /// Writers wait while so much is on its way to one bucket.
 pub const IN_FLIGHT_BYTES: usize = 32 << 20;
+/// So many go up at once. A commit writes six for each table that it changes.
+const SMALL_FILES: usize = 192;
 
 pub type Outcome = Shared<BoxFuture<'static, Result<()>>>;
 
@@ -59,7 +60,7 @@ impl Upload {
 
     fn hand_over(&self, bytes: Vec<u8>, is_last: bool) -> Result<()> {
         // A small file counts as a share of the requests.
-        let cost = bytes.len().max(IN_FLIGHT_BYTES / REQUESTS) as u32;
+        let cost = bytes.len().max(IN_FLIGHT_BYTES / SMALL_FILES) as u32;
         let share = network::wait(self.budget.clone().acquire_many_owned(cost))?.map_err(Error::bug)?;
         self.parts.send(Part { bytes, is_last, share }).or_else(|_| network::wait(self.outcome.clone())?)
     }

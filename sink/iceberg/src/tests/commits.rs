@@ -38,7 +38,7 @@ fn seals_that_do_not_wait_for_each_other_land_in_order() {
     let answers: Vec<_> = (0..10).map(seal).collect();
     answers.into_iter().for_each(|answer| answer.blocking_recv().unwrap().unwrap());
     assert_eq!(site.published(), (0..10).map(|id| [id, id % 2, 9 - id]).collect::<Vec<_>>());
-    assert_eq!(site.warehouse.checkpoint().unwrap().unwrap().state, 9);
+    assert_eq!(site.warehouse.checkpoint().unwrap().unwrap().state.root, 9);
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn a_commit_that_fails_publishes_nothing_and_leaves_no_files() {
     drop(writer);
 
     assert_eq!(files_under(&site.table_folder()), before);
-    assert_eq!(site.warehouse.checkpoint().unwrap().unwrap().state, json!(null));
+    assert_eq!(site.warehouse.checkpoint().unwrap().unwrap().state.root, json!(null));
     assert_eq!(site.open().staged(), rows(0..4, 0));
 }
 

@@ -1,5 +1,6 @@
 //! The writer through its public interface, on a real folder. Other engines read its output in `tests/e2e`.
 
+mod checkpoints;
 mod cleanup;
 mod commits;
 mod damage;
@@ -23,7 +24,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::format::TableMetadata;
-use crate::{Effort, Lease, Sink, TableView, Warehouse, Writer};
+use crate::{Effort, Lease, Sink, StateChange, TableView, Warehouse, Writer};
 
 pub const TABLE: TableRef = TableRef { id: TableId(1), generation: 1 };
 
@@ -156,7 +157,7 @@ impl Writer {
     pub fn seal(&mut self, state: Value) -> Result<tokio::sync::oneshot::Receiver<Result<()>>> {
         let cut = self.cut();
         self.sink().accept(cut)?;
-        self.sink().seal(state)
+        self.sink().seal(StateChange { root: state, ..StateChange::default() })
     }
 
     pub fn try_commit(&mut self, state: Value) -> Result<()> {

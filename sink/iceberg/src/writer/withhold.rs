@@ -66,7 +66,9 @@ impl Writer {
     /// There must have been no cut since.
     pub fn rollback_to(&mut self, savepoint: Savepoint) {
         for (table, contents) in savepoint.0 {
-            self.generations.entry(table).and_modify(|generation| generation.restore(contents));
+            if let Some(generation) = self.generations.get_mut(&table) {
+                generation.restore(contents);
+            }
         }
     }
 }

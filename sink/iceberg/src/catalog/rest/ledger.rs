@@ -69,6 +69,10 @@ impl Ledger {
         self.0.property(CHECKPOINT)
     }
 
+    pub fn entry(&self, table: &str) -> Option<Entry> {
+        serde_json::from_str(self.0.property(&format!("{ENTRY}{table}"))?).ok()
+    }
+
     pub fn entries(&self) -> BTreeMap<String, Entry> {
         let entry = |(key, value): (&String, &String)| {
             Some((key.strip_prefix(ENTRY)?.to_owned(), serde_json::from_str(value).ok()?))

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::ledger::{Entry, Properties};
 use super::tables::Loaded;
+use crate::catalog::Contents;
 use crate::format::{TableMetadata, read_locations, read_manifest_list};
 use crate::storage;
 use crate::threads::parallel_map;
@@ -54,8 +55,9 @@ impl Entry {
         self.pointer(table).is_some_and(|it| it == location || (!self.is_pending(table) && table.location == location))
     }
 
-    pub fn change(&self, table: &Loaded) -> Result<Value> {
-        let (ours, theirs) = (TableMetadata::read(&self.metadata)?, &table.metadata);
+    pub fn change(&self, table: &Loaded, contents: &Contents) -> Result<Value> {
+        let known = contents.get(&self.metadata).map(|bytes| TableMetadata::decode(&self.metadata, bytes));
+        let (ours, theirs) = (known.unwrap_or_else(|| TableMetadata::read(&self.metadata))?, &table.metadata);
         let has_base = self.base_snapshot.is_none_or(|base| theirs.snapshots.iter().any(|it| it.snapshot_id == base));
         let (mut updates, digest) = match ours.updates_from(theirs, self.base_sequence) {
             Some(updates) if has_base || has_all_files(&ours)? => (updates, ours.digest()),

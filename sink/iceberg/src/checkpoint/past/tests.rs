@@ -47,7 +47,7 @@ fn thinned_tables_are_read_at_one_checkpoint_and_an_earlier_one_is_never_called_
     let present = Checkpoint {
         sequence: COMMITS as u64 - 1,
         committed_at: (START_MS + (COMMITS - 1) * STEP_MS) * 1000,
-        state: serde_json::Value::Null,
+        state: Default::default(),
         tables: Arc::new(periods.map(table).into()),
     };
     let mut inexact = 0;

@@ -44,7 +44,7 @@ impl TableMetadata {
 
     /// What takes `theirs` to this, whose snapshots after `base_sequence` are new. `None` if nothing can.
     pub fn updates_from(&self, theirs: &Self, base_sequence: i64) -> Option<Vec<Json>> {
-        let (mut updates, mut schemas) = (Vec::new(), theirs.schemas.clone());
+        let (mut updates, mut schemas) = (Vec::new(), theirs.schemas.iter().map(|it| Schema::clone(it)).collect());
         let mut schema_id = |id: Option<i32>, updates: &mut Vec<Json>| {
             let schema = self.schemas.iter().find(|schema| Some(schema.schema_id()) == id)?;
             add_schema(&mut schemas, schema, self.last_column_id.max(theirs.last_column_id), updates)
