@@ -22,6 +22,7 @@ mod replay;
 mod schema;
 mod setting;
 mod shadow;
+mod shared_map;
 mod size;
 mod source;
 mod source_table;
@@ -55,6 +56,7 @@ pub use replay::{Bookmark, Replay};
 pub use schema::{Column, ColumnId, ColumnType, Comparison, Identity, MAX_PRECISION, TableSchema, UTC};
 pub use setting::{Entries, Interval, Lifetime, Located, Secret, Size, edit_hint, near_miss, split_scheme};
 pub use shadow::{Shadow, ShadowStep};
+pub use shared_map::{Difference, SharedMap};
 pub use size::{row_bytes, split_by_size, value_bytes};
 pub use source::{
     Claim, CopyPart, CopyRange, LogEnd, Request, Snapshot, Source, SourceCatalog, SourceLog, SourceSnapshots, Standing,

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::{
-    Bookmark, Cause, ColumnId, Deferred, Error, EventSender, Generated, Inspection, LogPoint, Micros, Position, Replay, Result, Rows, SourceTable, Survey, TableRef, Unreadable, Weights,
+    Bookmark, Cause, ColumnId, Deferred, Error, EventSender, Generated, Inspection, LogPoint, Micros, Position, Replay,
+    Result, Rows, SourceTable, Survey, TableRef, Unreadable, Weights,
 };
 
 /// The connector's record of which database it reads and what it made there. It is in the checkpoint before

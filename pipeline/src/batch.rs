@@ -15,6 +15,8 @@ use itertools::Itertools;
 
 /// A larger value is not worth a copy that only moves it.
 const SHARED_FROM_BYTES: usize = 1 << 20;
+/// What a row's keys and hashes take while it is netted and written. For a narrow row that is more than its values.
+const NETTING_BYTES: usize = 96;
 
 pub fn batch_of(schema: &TableSchema, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(schema.arrow(), columns)?)
@@ -146,27 +148,25 @@ pub struct BatchBuffer {
     batches: Vec<RecordBatch>,
     bytes: usize,
     limit: usize,
-    /// What each row counts for beside its values.
-    row_bytes: usize,
 }
 
 impl BatchBuffer {
     pub fn new(limit: usize) -> Self {
         // Far below the 2 GiB that one array can hold.
-        Self { batches: Vec::new(), bytes: 0, limit: limit.min(512 << 20), row_bytes: 0 }
-    }
-
-    /// For rows that are then looked up by key and written, within about `memory_bytes`. That copies their values
-    /// several times, and for a narrow row its keys and hashes take more than those.
-    pub fn for_netting(memory_bytes: usize) -> Self {
-        Self { row_bytes: 96, ..Self::new((memory_bytes / 6).clamp(1, PIECE_BYTES)) }
+        Self { batches: Vec::new(), bytes: 0, limit: limit.min(512 << 20) }
     }
 
     pub fn push(&mut self, rows: RecordBatch) {
         if rows.num_rows() > 0 {
-            self.bytes += batch_bytes(&rows) + self.row_bytes * rows.num_rows();
+            self.bytes += batch_bytes(&rows);
             self.batches.push(rows);
         }
+    }
+
+    /// For rows that are then looked up by key.
+    pub fn push_keyed(&mut self, rows: RecordBatch) {
+        self.bytes += NETTING_BYTES * rows.num_rows();
+        self.push(rows);
     }
 
     pub fn is_full(&self) -> bool {
@@ -180,7 +180,7 @@ impl BatchBuffer {
     }
 }
 
-/// The same rows in batches of about `piece_bytes`.
+/// The same rows in batches that take about `piece_bytes` with their keys.
 pub fn in_pieces(
     mut batches: impl Iterator<Item = Result<RecordBatch>>,
     piece_bytes: usize,
@@ -189,7 +189,7 @@ pub fn in_pieces(
     std::iter::from_fn(move || {
         while !pile.is_full() {
             match batches.next() {
-                Some(Ok(rows)) => pile.push(rows),
+                Some(Ok(rows)) => pile.push_keyed(rows),
                 Some(Err(error)) => return Some(Err(error)),
                 None => break,
             }

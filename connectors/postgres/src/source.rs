@@ -13,7 +13,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use tokio::sync::{Mutex, mpsc};
 
-use crate::catalog::{Catalog, Publishing, settings, survey};
+use crate::catalog::{Catalog, Listing, Publishing, settings, survey};
 use crate::config::PostgresConfig;
 use crate::connection::{Pool, Purpose, Target, connect};
 use crate::copy::{self, ExportedSnapshot, Scope};
@@ -32,6 +32,7 @@ pub struct PostgresSource {
     publication: Option<String>,
     unseen: Unseen,
     large_rows: Arc<LargeRows>,
+    listing: Listing,
     /// Held while a snapshot is taken, so that a pipeline never needs more than one spare slot.
     spare_slot: Mutex<()>,
 }
@@ -48,6 +49,7 @@ impl PostgresSource {
             publication: config.publication.as_ref().map(|name| name.value.clone()),
             unseen: Unseen::default(),
             large_rows: Arc::default(),
+            listing: Listing::default(),
             spare_slot: Mutex::new(()),
         })
     }
@@ -72,7 +74,7 @@ impl SourceCatalog for PostgresSource {
     async fn describe(&self) -> Result<Vec<SourceTable>> {
         let (mut connection, publishing) = (self.pool.get().await?, self.publishing());
         settings::check(&mut connection, &publishing).await?;
-        Ok(Catalog::read(&mut connection, &publishing, None).await?.into_sources())
+        self.listing.read(&mut connection, &publishing).await
     }
 
     async fn inspect(&self) -> Result<Inspection> {

@@ -26,6 +26,7 @@ mod provenance;
 mod rework;
 mod scales;
 mod settings;
+mod shared;
 mod slots;
 mod source_text;
 mod succession;

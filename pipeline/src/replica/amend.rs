@@ -14,7 +14,7 @@ impl Replica {
         &self,
         previous: TableRef,
         unmatched: Unmatched<'_>,
-        (at, memory_bytes): (Micros, usize),
+        at: Micros,
         store: &mut dyn TableStore,
     ) -> Result<()> {
         let schema = &self.plan.rows().schema;

@@ -52,7 +52,7 @@ impl Difference<'_> {
         let mut sort = |rows: Option<(&RecordBatch, Vec<Option<Op>>)>, store: &mut dyn TableStore| -> Result<()> {
             for (op, buffer) in &mut buffers {
                 if let Some((rows, ops)) = &rows {
-                    buffer.push(keep_rows(rows, ops.iter().map(|found| *found == Some(*op)).collect())?);
+                    buffer.push_keyed(keep_rows(rows, ops.iter().map(|found| *found == Some(*op)).collect())?);
                 }
                 if let Some(full) = if rows.is_none() || buffer.is_full() { buffer.take()? } else { None } {
                     differs |= full.num_rows() > 0;

@@ -178,7 +178,6 @@ impl Replica {
         &mut self,
         expired: Batches,
         at: Micros,
-        memory_bytes: usize,
         companions: &Companions<'_>,
         store: &mut dyn TableStore,
     ) -> Result<()> {
@@ -192,7 +191,6 @@ impl Replica {
         &mut self,
         point: LogPoint,
         committed_at: Micros,
-        memory_bytes: usize,
         companions: &mut Companions<'_>,
         store: &mut dyn TableStore,
     ) -> Result<()> {

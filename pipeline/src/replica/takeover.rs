@@ -106,7 +106,7 @@ impl Replica {
         };
         if let Some(history) = History::of(&plan, companions, &self.clock) {
             if takeover.history_is_rekeyed {
-                history.close_all(&mut self.clock, at, *memory_bytes, store)?;
+                history.close_all(&mut self.clock, at, store)?;
             }
             let time = self.clock.pass(at);
             let known = takeover.unmatched_versions.filter(|_| !takeover.history_is_rekeyed);
@@ -149,7 +149,7 @@ impl Replica {
         &self,
         previous: &(TableRef, Arc<TableSchema>),
         deleted_at: usize,
-        &Takeover { at, accepts_loss, memory_bytes, .. }: &Takeover<'_>,
+        &Takeover { at, accepts_loss, .. }: &Takeover<'_>,
         store: &mut dyn TableStore,
     ) -> Result<()> {
         let schema = &self.plan.rows().schema;

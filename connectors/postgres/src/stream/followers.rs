@@ -2,24 +2,26 @@
 
 mod partitions;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use alluvia_model::{
-    Cause, ColumnId, Comparison, ErrorKind, Event, EventSender, LogPoint, Op, Result, TableRef, Usage, Wanted,
+    Cause, ColumnId, Comparison, ErrorKind, Event, EventSender, LogPoint, Op, Result, SharedMap, TableRef, Usage,
+    Wanted,
 };
 
 pub use self::partitions::{LoggedRow, Moment};
 use super::drift::{self, Drift, Evidence};
 use super::follower::{Follower, ambiguous_rows, stray_rows};
 use super::mapping::Mapping;
+use super::roster::Roster;
 use crate::catalog::{Catalog, Fingerprint, Stamp, Table};
 use crate::connection::oversized_row;
 use crate::decode::pgoutput::{Transaction, Tuples};
 use crate::position::Followed;
 
 pub struct Followers {
-    all: Vec<Follower>,
+    all: Roster,
     events: EventSender,
     /// The memory that all the batches take together.
     held_bytes: usize,
@@ -29,7 +31,8 @@ pub struct Followers {
 
 impl Followers {
     pub fn new(tables: Vec<Followed>, events: EventSender) -> Self {
-        let all = tables.into_iter().map(Follower::new).collect();
+        let mut all = Roster::default();
+        tables.into_iter().for_each(|followed| all.push(Follower::new(followed)));
         Self { all, events, held_bytes: 0, layout_version: 0, has_new_unfit: false }
     }
 
@@ -39,15 +42,20 @@ impl Followers {
     }
 
     pub fn get(&self, table: TableRef) -> Option<&Follower> {
-        self.all.iter().find(|follower| follower.table == table)
+        self.place(table).map(|place| &self.all[place])
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Follower> {
         self.all.iter()
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Follower> {
-        self.all.iter_mut()
+    /// The positions in the list of those that have the relation's rows.
+    pub fn covering(&self, relation: u32) -> Vec<usize> {
+        (0..self.all.len()).filter(|place| self.all[*place].covers(relation)).collect()
+    }
+
+    pub fn at(&mut self, place: usize) -> &mut Follower {
+        &mut self.all[place]
     }
 
     pub fn tables(&self) -> Vec<TableRef> {
@@ -75,8 +83,9 @@ impl Followers {
         self.all.iter().map(|follower| (follower.fingerprint.oid, follower.append_only)).collect()
     }
 
-    pub fn followed(&self) -> Vec<Followed> {
-        self.all.iter().map(Follower::followed).collect()
+    /// The parts of a commit's position, just after [`Self::settle`].
+    pub fn commit(&mut self) -> Result<SharedMap<String, String>> {
+        self.all.commit()
     }
 
     /// Whether a table was found unfit since the last call.
@@ -105,9 +114,11 @@ impl Followers {
         self.list_partitions(self.all.len() - 1, true).await
     }
 
-    pub fn set_usage(&mut self, mut usage: BTreeMap<TableRef, Usage>) {
-        for follower in &mut self.all {
-            usage.remove(&follower.table).into_iter().for_each(|usage| follower.usage = usage);
+    pub fn set_usage(&mut self, usage: Vec<(TableRef, Usage)>) {
+        for (table, usage) in usage {
+            if let Some(place) = self.place(table) {
+                self.all[place].usage = usage;
+            }
         }
     }
 
@@ -120,8 +131,9 @@ impl Followers {
     }
 
     pub fn remove(&mut self, table: TableRef) {
-        self.all.retain(|follower| follower.table != table);
-        self.held_bytes = self.all.iter().map(|follower| follower.batch.bytes()).sum();
+        if self.all.remove(table).is_some() {
+            self.held_bytes = self.all.touched().into_iter().map(|place| self.all[place].batch.bytes()).sum();
+        }
         self.layout_version += 1;
     }
 
@@ -215,7 +227,7 @@ impl Followers {
             self.recopy(table, cause).await?;
         }
         while self.held_bytes > self.events.batch_bytes() / 2
-            && let Some(largest) = (0..self.all.len()).max_by_key(|place| self.all[*place].batch.bytes())
+            && let Some(largest) = self.all.touched().into_iter().max_by_key(|place| self.all[*place].batch.bytes())
         {
             self.flush_one(largest).await?;
         }
@@ -223,7 +235,7 @@ impl Followers {
     }
 
     pub async fn flush(&mut self) -> Result<()> {
-        for place in 0..self.all.len() {
+        for place in self.all.touched() {
             self.flush_one(place).await?;
         }
         Ok(())
@@ -329,11 +341,12 @@ impl Followers {
     /// Sends all that is held, and ends every window.
     pub async fn settle(&mut self, at: Moment) -> Result<()> {
         self.flush().await?;
-        let ending: Vec<_> = self.iter().filter_map(|it| Some((it.table, it.ending.clone()?))).collect();
+        let touched = self.all.touched().into_iter().map(|place| &self.all[place]);
+        let ending: Vec<_> = touched.filter_map(|it| Some((it.table, it.ending.clone()?))).collect();
         for (table, cause) in ending {
             self.end(table, cause).await?;
         }
-        for place in 0..self.all.len() {
+        for place in self.all.touched() {
             self.settle_partitions(place, at).await?;
             let follower = &self.all[place];
             self.layout_version += u64::from(follower.is_loose() || follower.window.is_some());
@@ -345,6 +358,6 @@ impl Followers {
     }
 
     fn place(&self, table: TableRef) -> Option<usize> {
-        self.all.iter().position(|follower| follower.table == table)
+        self.all.place(table)
     }
 }

@@ -6,9 +6,19 @@
 
 use alluvia_model::{Error, Horizon, Micros, Result, TableRef, TableStore};
 
+use super::state::Running;
 use super::view::Table;
 use crate::lifecycle::Trigger;
-use crate::record::PerCompanion;
+use crate::record::{PerCompanion, ReplicaRecord};
+
+/// Whether [`Table::expire`] can find anything to do.
+pub fn may_expire(record: &ReplicaRecord, state: &Running) -> bool {
+    let ReplicaRecord { lifecycle, lineage, .. } = record;
+    lifecycle.expires_at.is_some()
+        || lifecycle.phase.is_expired()
+        || lineage.expired.is_some()
+        || state.live().is_some_and(|live| live.plan.rows().layout.partition_expiration.is_some())
+}
 
 impl Table<'_> {
     pub fn expire(&mut self) -> Result<()> {
@@ -39,12 +49,11 @@ impl Table<'_> {
         let entry = self.entry()?;
         self.record.lineage.expired = Some(due);
         let (plan, at) = (entry.compile(source, &mut self.record.lineage)?, self.stream.time_reached());
-        let memory_bytes = self.env.memory.bulk;
         self.write_with(table, |live, companions, stores| {
             live.set_plan(plan.clone());
             let Some(horizon) = plan.horizon() else { return Ok(()) };
             let removed = stores.remove_passed(table, horizon)?;
-            live.replica.close_versions(removed, at, memory_bytes, companions, stores)
+            live.replica.close_versions(removed, at, companions, stores)
         })
     }
 

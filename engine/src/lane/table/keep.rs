@@ -33,7 +33,7 @@ impl Table<'_> {
         let mut write = || {
             plan.horizon().map(|horizon| self.stores.remove_passed(previous, horizon)).transpose()?;
             let replica = &self.state.generation_mut(table)?.replica;
-            replica.amend(previous, &|side| found.scan(side), (at, self.env.memory.bulk), self.stores)?;
+            replica.amend(previous, &|side| found.scan(side), at, self.stores)?;
             let writer = self.stores.writer();
             Ok(keeps_deleted_rows(&plan.rows().schema) || writer.rows(previous)? == writer.rows(table)?)
         };

@@ -88,9 +88,8 @@ impl Table<'_> {
         } else if self.record.archive.keeps_rows() {
             return self.remove_within(table, Some(Bounds::EVERYTHING), (point, committed_at));
         }
-        let memory_bytes = self.env.memory.bulk;
         self.write_with(table, |live, companions, stores| {
-            live.replica.truncate(point, committed_at, memory_bytes, companions, stores)
+            live.replica.truncate(point, committed_at, companions, stores)
         })
     }
 

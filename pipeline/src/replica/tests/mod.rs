@@ -164,10 +164,8 @@ impl Rig {
     }
 
     fn truncate(&mut self, point: u64, at: Micros) {
-        self.with_companions(|replica, companions, store| {
-            replica.truncate(LogPoint(point), at, 1024, companions, store)
-        })
-        .unwrap();
+        self.with_companions(|replica, companions, store| replica.truncate(LogPoint(point), at, companions, store))
+            .unwrap();
     }
 
     /// Copies the source into a new generation that takes over.

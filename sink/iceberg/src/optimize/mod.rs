@@ -152,9 +152,13 @@ impl Optimizer {
         failure.or_else(|| self.thread.has_ended().then(|| Error::bug("the optimizer has stopped")))
     }
 
-    /// Replaces one writer's tables with what `adopt` makes of them, given their finished rewrites. Both happen under one
-    /// lock, so that no file is ever planned twice.
-    pub fn cut(&self, own: &BTreeSet<TableRef>, adopt: impl FnOnce(Vec<Rewrite>) -> BTreeMap<TableRef, SealedTable>) {
+    /// Replaces or drops those of one writer's tables that `adopt` names, given their finished rewrites. Both happen
+    /// under one lock, so that no file is ever planned twice.
+    pub fn cut(
+        &self,
+        own: &BTreeSet<TableRef>,
+        adopt: impl FnOnce(Vec<Rewrite>) -> BTreeMap<TableRef, Option<SealedTable>>,
+    ) {
         self.shared.change(|state| {
             if state.waiting.len() + state.finished.len() >= MAX_WAITING {
                 state.plan_all();
@@ -163,8 +167,8 @@ impl Optimizer {
             state.unsealed_cuts += usize::from(!rewrites.is_empty());
             state.unplanned.extend(rewrites.iter().map(|rewrite| rewrite.table));
             let tables = adopt(rewrites);
-            state.tables.retain(|table, _| !own.contains(table) || tables.contains_key(table));
-            state.watch(tables);
+            tables.iter().filter(|(_, it)| it.is_none()).for_each(|(table, _)| drop(state.tables.remove(table)));
+            state.watch(tables.into_iter().filter_map(|(table, it)| Some((table, it?))).collect());
         });
     }
 

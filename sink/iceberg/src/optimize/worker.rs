@@ -22,6 +22,9 @@ use crate::spread::MAX_PARTITIONS;
 const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 /// Even where files must be purged sooner than that, reviews are no closer than this.
 const MIN_REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+/// A review costs in proportion to the tables, so many of them are reviewed less often, up to a limit.
+const REVIEW_INTERVAL_FOR_EACH_TABLE: Duration = Duration::from_millis(20);
+const MAX_REVIEW_INTERVAL: Duration = Duration::from_secs(60);
 /// A round's rewrites are published together, or this often if it takes longer.
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
@@ -50,12 +53,14 @@ impl Worker {
         let _ = rustix::process::nice(NICENESS);
         let shared = self.shared.clone();
         let mut state = shared.state.lock();
-        let review_interval = (self.settings.purge_age() / 4).clamp(MIN_REVIEW_INTERVAL, REVIEW_INTERVAL);
-        let mut next_review = Instant::now() + review_interval;
+        let longest = (self.settings.purge_age() / 4).clamp(MIN_REVIEW_INTERVAL, MAX_REVIEW_INTERVAL);
+        let review_interval =
+            |tables: usize| (REVIEW_INTERVAL_FOR_EACH_TABLE * tables as u32).max(REVIEW_INTERVAL).min(longest);
+        let mut next_review = Instant::now() + review_interval(0);
         while !shared.is_stopping() {
             let (now, next_cleanup) = (Instant::now(), self.cleaner.due_at());
             if next_review <= now {
-                next_review = now + review_interval;
+                next_review = now + review_interval(state.tables.len());
                 state.paused.retain(|_, until| *until > now);
                 self.budgets.retain(|table, _| state.tables.contains_key(table));
                 state.plan_all();

@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
 use super::bucket::Object;
-use super::{REQUESTS, mounts};
+use super::mounts;
 use crate::network;
 
 /// The least that S3 takes. Some stores want all parts but the last of one size.
@@ -25,6 +25,8 @@ const PART_BYTES: usize = 5 << 20;
 const MAX_IN_FLIGHT_BYTES: usize = 32 << 20;
 /// About how many files are written at once.
 const OPEN_FILES: usize = 6;
+/// So many go up at once. A commit writes six for each table that it changes.
+const SMALL_FILES: usize = 192;
 
 pub type Outcome = Shared<BoxFuture<'static, Result<()>>>;
 
@@ -48,7 +50,7 @@ impl UploadBudget {
     /// A small file counts as a share of the requests, and a part that is over the budget goes alone.
     fn cost(&self, bytes: usize) -> u32 {
         let cost = bytes * MAX_IN_FLIGHT_BYTES / self.in_flight_bytes.load(Ordering::Relaxed);
-        cost.clamp(MAX_IN_FLIGHT_BYTES / REQUESTS, MAX_IN_FLIGHT_BYTES) as u32
+        cost.clamp(MAX_IN_FLIGHT_BYTES / SMALL_FILES, MAX_IN_FLIGHT_BYTES) as u32
     }
 
     fn new_part(&self) -> FillingPart {
