@@ -25,10 +25,10 @@ pub fn keeps_values(was: &ColumnDef, now: &ColumnDef, spec: &ColumnSpec, is_tran
     };
     let keeps_zeros = !now.is_auto_increment || was.is_auto_increment || spec.dialect.keeps_zeros();
     let is_generated = was.generated_from.is_some() || now.generated_from.is_some();
-    holds_values(was, now, is_strict) && keeps_text && !pads && keeps_nulls && keeps_zeros && !is_generated
+    holds_values(was, now, spec, is_strict) && keeps_text && !pads && keeps_nulls && keeps_zeros && !is_generated
 }
 
-fn holds_values(was: &ColumnDef, now: &ColumnDef, is_strict: bool) -> bool {
+fn holds_values(was: &ColumnDef, now: &ColumnDef, spec: &ColumnSpec, is_strict: bool) -> bool {
     if matches!((&was.kind, &now.kind), (Kind::Integer { .. }, Kind::Integer { .. })) && is_strict {
         return was.kind.stored().widens_to(&now.kind.stored());
     }

@@ -67,7 +67,7 @@ impl ExportedSnapshot {
             slot::create(&mut exporter, &name, "TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT").await?;
         let snapshot = Self::import(holder, &exported, point, target.clone(), publishing).await?;
         exporter.query(&format!("DROP_REPLICATION_SLOT {name}")).await?;
-        Ok(snapshot)
+        Ok(Self { large_rows, ..snapshot })
     }
 
     async fn import(
@@ -85,7 +85,7 @@ impl ExportedSnapshot {
             begin: import(&held),
             pool: Pool::new(target, MAX_PARALLELISM),
             publishing,
-            large_rows,
+            large_rows: Arc::default(),
             tables: Mutex::default(),
             _holder: AbortOnDropHandle::new(tokio::spawn(hold(holder, blockers.clone()))),
             blockers,

@@ -6,6 +6,7 @@
 
 use std::fs;
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use alluvia_model::{Batches, Error, Result, TableRef};
@@ -96,7 +97,7 @@ impl Rewriter {
         let touched_ms = inputs.iter().map(|input| touched_ms(&input.live)).max().unwrap_or_default();
         let mut output = Output::new(destination.clone(), self.memory_bytes / 2, 1);
         output.stamp = Stamp { grade: job.grade, written_ms: now_ms(), touched_ms };
-        let streams = runs.into_iter().map(|run| read_with_places(run, shape.clone(), self.scratch.clone()));
+        let streams = runs.into_iter().map(|run| read_with_places(run, shape.clone(), scratch.clone()));
         if matches!(job.work, Work::Merge(_)) {
             output.write_run(&partition, live_rows, merge(streams.collect(), shape)?.map(note))?;
         } else {
@@ -155,7 +156,7 @@ impl Rewriter {
 }
 
 /// The live rows of these files in order, with each one's place as a last column.
-fn read_with_places(inputs: Vec<Input>, shape: Arc<Shape>, scratch: PathBuf) -> Batches {
+fn read_with_places(inputs: Vec<Input>, shape: Arc<Shape>, scratch: Arc<Path>) -> Batches {
     let place = Arc::new(Field::new("place", DataType::UInt32, false));
     let schema = Arc::new(Schema::new(shape.arrow.fields().iter().cloned().chain([place]).collect::<Vec<_>>()));
     let read = inputs.into_iter().map(move |Input { live, first }| {
@@ -179,7 +180,7 @@ struct Moves {
 
 impl Moves {
     #[expect(unsafe_code, reason = "the file has no name, so nothing else can change it")]
-    fn new(folder: &std::path::Path, rows: u64) -> io::Result<Self> {
+    fn new(folder: &Path, rows: u64) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         let mut file = tempfile::tempfile_in(folder)?;
         // Written out now, because a mapped page that finds the disk full kills the process.

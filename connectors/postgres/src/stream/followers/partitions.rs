@@ -189,6 +189,10 @@ impl Followers {
     async fn send_inserts(&self, place: usize, mut read: mpsc::Receiver<Rows>, (point, at): Moment) -> Result<()> {
         let Follower { table, fingerprint, .. } = &self.all[place];
         while let Some(rows) = read.recv().await {
+            // Empty batches follow a large row.
+            if rows.batch.num_rows() == 0 {
+                continue;
+            }
             let (mut list, old) =
                 (ChangeList::default(), Rows { batch: rows.batch.slice(0, 0), bad_values: Vec::new() });
             (0..rows.batch.num_rows()).for_each(|_| list.push(Op::Insert, point, at));
