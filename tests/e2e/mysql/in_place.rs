@@ -33,7 +33,8 @@ fn a_migration_is_applied_in_place_if_it_keeps_every_value(flavor: Flavor) {
          set time_zone = '+00:00';
          insert into kept (id, n, s) values (5000000000, 1, 'y');
          alter table numbered modify id int auto_increment;
-         alter table stamped modify at timestamp not null default current_timestamp;
+         set explicit_defaults_for_timestamp = off;
+         alter table stamped modify at timestamp not null default current_timestamp, algorithm = copy;
          alter table rounded modify d double(5,2), algorithm = copy;
          set sql_mode = ''; alter table lenient modify n int not null",
     );

@@ -35,7 +35,8 @@ fn leftovers_go_but_not_foreign_staged_or_scanned_files_nor_a_successors() {
     assert_eq!(sorted_rows(scan), [[1, 0, 0]]);
     drop(loader);
     writer.optimize(Effort::Full);
-    assert_eq!(data_files(&site).len(), spared.len() - 2);
+    // The scanned file goes, and the loader's two.
+    assert_eq!(data_files(&site).len(), spared.len() - 3);
 }
 
 #[test]

@@ -39,7 +39,8 @@ fn a_large_row_is_read_alone_and_as_it_was_written_also_after_a_merge() {
         writer.commit();
     }
     let check = |writer: &Writer| {
-        let read: Vec<_> = site.view().scan(&[0, 1, 2]).unwrap().map(Result::unwrap).collect();
+        let mut read: Vec<_> = site.view().scan(&[0, 1, 2]).unwrap().map(Result::unwrap).collect();
+        read.sort_by_key(|rows| rows.column(0).as_primitive::<Int64Type>().value(0));
         assert_eq!(read.iter().map(RecordBatch::num_rows).collect::<Vec<_>>(), [1; 6]);
         assert!(concat_batches(rows.schema_ref(), &read).unwrap() == rows);
         let fetch = |ids: &[i64], columns: &[usize], max_bytes| {

@@ -92,7 +92,7 @@ const CASES: &[Case] = &[
     (
         "text is sorted by its bytes",
         IN_PLACE,
-        &[r#"create table t (k varchar(9) primary key) partition by range (k collate "C");
+        &[r#"create table t (k varchar(9) collate "C" primary key) partition by range (k);
             create table t1 partition of t for values from ('a') to ('c'); create table t2 partition of t default;
             insert into t values ('a'), ('B'), ('bé'), ('c')"#],
         &["drop table t1"],
