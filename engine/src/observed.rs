@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::config::PipelineConfig;
 use crate::metrics::{Metrics, source_label};
-use crate::record::{Record, ReplicaRecord};
+use crate::record::{Record, ReplicaRecord, SourceRecord};
 
 const RECENT_ERRORS: usize = 20;
 
@@ -190,7 +190,7 @@ impl Observed {
         for source in &config.sources {
             let (own, shown) = (record.sources.get(&source.name), sources.entry(source.name.clone()).or_default());
             shown.confirmed_at.get_or_insert(own.and_then(|own| own.complete_at).unwrap_or(now));
-            shown.is_paused = own.is_some_and(|own| own.paused_at.is_some());
+            shown.is_paused = own.is_some_and(SourceRecord::is_paused);
             shown.error.take_if(|_| shown.is_paused);
             self.metrics.add_source(&source.name, shown.is_paused);
         }

@@ -1,13 +1,16 @@
 //! Holding the record's sources against the file's, which may have renamed, added or removed some.
 //!
 //! A source is known by its name. One that the record lacks takes over the record of one that the file lacks if it is
-//! the same database, so that renaming a source, or moving from `source` to `sources`, copies nothing again. If it
-//! does not answer, it holds that record without running, so that the other sources need not wait, and is asked again.
+//! the same database, so that renaming a source, or moving from `source` to `sources`, copies nothing again. One that
+//! does not answer stays *unidentified*, so that the others need not wait: it does not run, holds a record that no other
+//! source has shown to be its own, and is asked again.
 
+use std::cmp::Reverse;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use alluvia_model::{Cause, Error, ErrorKind, Result, Standing};
+use alluvia_model::{Cause, Error, Result, Source};
 use futures::future::join_all;
 use itertools::Itertools;
 
@@ -19,8 +22,37 @@ use crate::selection::{Described, select_all};
 /// How long the other sources wait for one that does not answer.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Whether `source` is the one that `record` is of. Fails if it does not say so in time.
+pub async fn identify(runtime: &Runtime, record: &SourceRecord, source: &dyn Source) -> Result<bool> {
+    runtime.timeout(ANSWER_TIMEOUT, record.is_of(source)).await.unwrap_or_else(|| Err(silence()))
+}
+
 pub fn silence() -> Error {
     Error::transient(format!("it has not answered in {} seconds", ANSWER_TIMEOUT.as_secs()))
+}
+
+/// A new source, and a record that is its own or may be.
+struct Match {
+    source: String,
+    former: String,
+    is_certain: bool,
+}
+
+impl Match {
+    /// Whether neither has been given away.
+    fn is_open(&self, record: &Record) -> bool {
+        !record.sources.contains_key(&self.source) && record.sources.contains_key(&self.former)
+    }
+
+    /// Says whether the source has taken the record.
+    fn hand_over(&self, record: &mut Record) -> bool {
+        let Some(own) = self.is_open(record).then(|| record.sources.remove(&self.former)).flatten() else {
+            return false;
+        };
+        let former_name = (!self.is_certain).then(|| self.former.clone());
+        record.sources.insert(self.source.clone(), SourceRecord { former_name, ..own });
+        true
+    }
 }
 
 pub struct Sources<'a> {
@@ -33,25 +65,28 @@ impl Sources<'_> {
     /// Gives each of the file's sources its record, and stops the tables of the others. Returns the sources that
     /// were found to be renamed, each with its former name.
     pub async fn adopt(&self, record: &mut Record) -> Result<Vec<(String, String)>> {
-        let mut renamed = Vec::new();
-        let unconfirmed = record.sources.extract_if(.., |_, own| own.former_name.is_some()).collect_vec();
-        record
-            .sources
-            .extend(unconfirmed.into_iter().map(|(name, mut own)| (own.former_name.take().unwrap_or(name), own)));
-        for source in
-            self.config.sources.iter().filter(|source| !record.sources.contains_key(&source.name)).collect_vec()
-        {
-            let former = self.former_name(source, record).await.map_err(|error| source.blame(error))?;
-            let own = former.and_then(|(name, has_answered)| {
-                renamed.extend(has_answered.then(|| (source.name.clone(), name.clone())));
-                let own = record.sources.remove(&name)?;
-                Some(SourceRecord { former_name: (!has_answered).then_some(name), ..own })
-            });
-            let own = own.unwrap_or_else(|| self.new_record(source, record));
-            record.sources.insert(source.name.clone(), own);
+        let unidentified = record.sources.extract_if(.., |_, own| own.is_unidentified()).collect_vec();
+        let held = unidentified.into_iter().filter(|(name, own)| own.former_name.as_ref() != Some(name));
+        record.sources.extend(held.map(|(name, mut own)| (own.former_name.take().unwrap_or(name), own)));
+
+        let new = self.config.sources.iter().filter(|it| !record.sources.contains_key(&it.name)).collect_vec();
+        let (same, unknown): (Vec<_>, Vec<_>) = self.ask(&new, record).await?.into_iter().partition(|it| it.is_certain);
+        let renamed = same.iter().filter(|it| it.hand_over(record)).map(|it| (it.source.clone(), it.former.clone()));
+        let renamed = renamed.collect_vec();
+        let unknown = unknown.into_iter().filter(|it| it.is_open(record)).collect_vec();
+        unknown.iter().for_each(|it| _ = it.hand_over(record));
+        for source in new {
+            if !record.sources.contains_key(&source.name) {
+                // The record that another one holds may yet be this one's.
+                let former_name = unknown.iter().any(|it| it.source == source.name).then(|| source.name.clone());
+                let own = SourceRecord { former_name, ..self.new_record(source, record) };
+                record.sources.insert(source.name.clone(), own);
+            }
         }
+
         let removed = Cause::plain("its source is no longer in the pipeline file; the warehouse keeps its last rows");
-        for (_, source) in record.sources.iter_mut().filter(|(name, _)| self.config.source(name).is_none()) {
+        let is_removed = |name: &str| self.config.source(name).is_none() && unknown.iter().all(|it| it.former != name);
+        for (_, source) in record.sources.iter_mut().filter(|(name, _)| is_removed(name)) {
             source.replicas.retain(|_, replica| !replica.stored().is_empty());
             source
                 .replicas
@@ -72,44 +107,25 @@ impl Sources<'_> {
         SourceRecord { client: names.find(is_free).filter(|_| has_own), ..SourceRecord::default() }
     }
 
-    /// With whether the source has said so.
-    async fn former_name(&self, source: &SourceConfig, record: &Record) -> Result<Option<(String, bool)>> {
-        let is_alone = self.config.sources.len() == 1;
-        let tables_in = |file: &SourceConfig, former: &SourceRecord| {
-            former.replicas.values().filter(|it| file.entry(&it.source_name).is_some()).count()
-        };
-        for (name, former) in
-            record.sources.iter().filter(|(name, it)| self.config.source(name).is_none() && it.claim.is_some())
-        {
-            // Two sources may be one server, and the record goes to the one that has more of its tables.
-            let rivals = self
-                .config
-                .sources
-                .iter()
-                .map(|other| &**other)
-                .filter(|other| !record.sources.contains_key(&other.name));
-            let mut rivals = rivals.filter(|other| tables_in(other, former) > tables_in(source, former)).collect_vec();
-            rivals.push(source);
-            for candidate in rivals {
-                let opened =
-                    self.runtime.open_source(self.config, candidate, former.client(self.config), self.scratch)?;
-                let asked = opened.standing(former.claim.as_ref(), former.position.as_ref());
-                let answer =
-                    if is_alone { Some(asked.await) } else { self.runtime.timeout(ANSWER_TIMEOUT, asked).await };
-                match answer.unwrap_or_else(|| Err(silence())) {
-                    Ok(Standing::Continues | Standing::Restart { .. }) if candidate.name == source.name => {
-                        return Ok(Some((name.clone(), true)));
-                    }
-                    Ok(Standing::Continues | Standing::Restart { .. }) => break,
-                    Err(error) if error.kind == ErrorKind::Transient && candidate.name == source.name => {
-                        return if is_alone { Err(error) } else { Ok(Some((name.clone(), false))) };
-                    }
-                    // The claim may be another connector's.
-                    Ok(Standing::Foreign { .. }) | Err(_) => {}
-                }
-            }
-        }
-        Ok(None)
+    /// Asks each new source about each record that the file lacks. Two sources may be one server, so those that have more
+    /// of a record's tables come first.
+    async fn ask(&self, new: &[&Arc<SourceConfig>], record: &Record) -> Result<Vec<Match>> {
+        let Self { config, runtime, scratch } = *self;
+        let formers = record.sources.iter().filter(|(name, it)| config.source(name).is_none() && it.claim.is_some());
+        let pairs = new.iter().cartesian_product(formers).sorted_by_cached_key(|(source, (_, former))| {
+            Reverse(former.replicas.values().filter(|it| source.entry(&it.source_name).is_some()).count())
+        });
+        let asked = pairs.map(async |(source, (name, former))| {
+            let opened = runtime.open_source(config, source, former.client(config), scratch);
+            let opened = opened.map_err(|error| source.blame(error))?;
+            let is_same = match config.sources.len() {
+                1 => Some(former.is_of(&*opened).await.map_err(|error| source.blame(error))?),
+                _ => identify(runtime, former, &*opened).await.ok(),
+            };
+            let found = Match { source: source.name.clone(), former: name.clone(), is_certain: is_same.is_some() };
+            Ok((is_same != Some(false)).then_some(found))
+        });
+        join_all(asked).await.into_iter().flatten_ok().collect()
     }
 
     /// Gives each stored table that its own source no longer wants to the source that now stores a table in its place,
@@ -135,7 +151,9 @@ impl Sources<'_> {
         }));
         let listed = listed.await;
         described.extend(listed.into_iter().flatten());
-        let heirs = select_all(config, described, record).into_iter().filter(|it| it.obstacle.is_none());
+        let is_identified = |name: &String| !record.sources.get(name).is_some_and(SourceRecord::is_unidentified);
+        let heirs = select_all(config, described, record).into_iter();
+        let heirs = heirs.filter(|it| it.obstacle.is_none() && is_identified(&it.file.name));
         let heirs = heirs.map(|it| (it.label(), it.file.name.clone())).collect_vec();
         for (from, label) in free {
             let Some((_, to)) = heirs.iter().find(|(wanted, to)| *wanted == label && *to != from) else { continue };

@@ -171,7 +171,10 @@ impl Known<'_> {
             // A daemon may still be running an earlier file.
             let is_removed = file.is_none() && !self.note.sources.contains_key(name);
             let effect = file.map_or("", |file| file.connector.pause_effect()).to_owned();
-            let paused = pause(own.and_then(|own| own.paused_at).or(self.record.paused_at), effect);
+            let paused = pause(
+                own.filter(|own| own.is_paused()).and_then(|own| own.paused_at).or(self.record.paused_at),
+                effect,
+            );
             SourceStatus {
                 name: name.clone(),
                 kind: file.map(|file| file.connector.name()),

@@ -25,6 +25,7 @@ use super::table::Generation;
 use super::tables::Tables;
 use crate::record::SourceRecord;
 use crate::runtime::Task;
+use crate::sources::identify;
 
 /// The longest wait between two looks at the clock.
 const TICK: Duration = Duration::from_millis(200);
@@ -80,8 +81,8 @@ enum Next {
 /// stopped before it had any. Of a record that may be another source's, it only waits for the source to answer.
 pub fn run(env: &Environment, opening: Opening) -> Result<Option<Writer>> {
     let Opening { source, record, described, reporter, instructions } = opening;
-    if record.former_name.is_some() {
-        let answer = env.runtime.block_on(env.stop.run_until_cancelled(source.describe()));
+    if record.is_unidentified() {
+        let answer = env.runtime.block_on(env.stop.run_until_cancelled(identify(&env.runtime, &record, &*source)));
         return answer.transpose().map(|_| None);
     }
     let look = async {

@@ -21,6 +21,7 @@ pub fn heirs<'a, 'b>(
     let all = stored().chain(record.retired.values()).map(ReplicaRecord::label);
     let mut free: BTreeSet<_> = all.filter(|label| !kept.contains(label)).collect();
 
+    let known: BTreeSet<_> = stored().map(|it| (&it.source_name, &it.target)).collect();
     let members = stored().filter(|it| !it.origin.is_empty() && free.contains(&it.label()));
     let members: BTreeMap<_, _> =
         members.filter_map(|it| Some(((&it.target, &it.source.as_ref()?.incarnation), it))).collect();
@@ -29,7 +30,8 @@ pub fn heirs<'a, 'b>(
         let (source, label) = (candidate.source, candidate.label());
         // A member that is renamed has another origin, and would otherwise have its rows there under both.
         let renamed = || {
-            let is_new = !kept.contains(&label) && !candidate.entry.settings.origin.is_empty();
+            let is_new = !kept.contains(&label) && !known.contains(&(&source.name, &candidate.target));
+            let is_new = is_new && !candidate.entry.settings.origin.is_empty();
             members.get(&(&candidate.target, &source.incarnation)).copied().filter(|_| is_new)
         };
         let holder = free.get(&label).and_then(|label| record.holder_of(label)).or_else(renamed)?;

@@ -65,7 +65,7 @@ impl Preflight<'_> {
         if self.config.sources.len() == 1 {
             return question.await.map(Some).map_err(|error| file.blame(error));
         }
-        let is_known = record.claim.is_some() && record.former_name.is_none();
+        let is_known = record.claim.is_some() && !record.is_unidentified();
         match tokio::time::timeout(ANSWER_TIMEOUT, question).await.unwrap_or_else(|_| Err(silence())) {
             Err(error) if is_known || (error.kind == ErrorKind::Transient && !self.is_edit) => {
                 tracing::warn!("going on without {}", file.blame(error));

@@ -30,8 +30,8 @@ impl Pipeline {
             removed.extend(release(&config, source, own).await?);
         }
         // A source that is dropped by name is about to leave the file.
-        if let Some((lease, name)) = lease.zip(only) {
-            self.forget_claim(lease, name.to_owned()).await?;
+        if let Some((lease, own)) = lease.zip(only.and_then(|name| record.sources.get(name))) {
+            self.forget_claim(lease, own).await?;
         }
         Ok(removed)
     }
@@ -75,13 +75,16 @@ impl Pipeline {
                 let Some(own) = record.sources.get(&source.name).filter(|own| own.claim.is_some()) else {
                     return Ok(());
                 };
+                if record.sources.values().any(SourceRecord::is_unidentified) {
+                    return Err(Error::transient("a new source, which may be the same database, does not answer"));
+                }
                 let removed = tokio::time::timeout(ANSWER_TIMEOUT, release(earlier, source, own))
                     .await
                     .map_err(|_| silence())??;
                 removed
                     .iter()
                     .for_each(|what| tracing::info!("removed {what}, as `{}` has left the file", source.name));
-                self.forget_claim(lease.clone(), source.name.clone()).await
+                self.forget_claim(lease.clone(), own).await
             };
             if let Err(error) = release.await {
                 tracing::warn!(
@@ -105,9 +108,11 @@ impl Pipeline {
         Ok(record)
     }
 
-    async fn forget_claim(&self, lease: Arc<Lease>, name: String) -> Result<()> {
+    /// The checkpoint may still have the source under another name.
+    async fn forget_claim(&self, lease: Arc<Lease>, released: &SourceRecord) -> Result<()> {
+        let (client, claim) = (released.client.clone(), released.claim.clone());
         let forget = move |record: &mut Record| {
-            if let Some(own) = record.sources.get_mut(&name) {
+            for own in record.sources.values_mut().filter(|own| own.client == client && own.claim == claim) {
                 (own.claim, own.position, own.position_text) = (None, None, None);
             }
         };

@@ -15,7 +15,7 @@ use crate::config::{PipelineConfig, SourceConfig};
 pub struct SourceRecord {
     /// The name by which the source knows the pipeline, if not the pipeline's own. It outlasts a rename of the source.
     pub client: Option<String>,
-    /// Its name before a new one took it over, until the source of that name has answered whether it is the same.
+    /// Until a new source has said which database it is: the name of the record that it holds, or its own if it holds none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub former_name: Option<String>,
     pub claim: Option<Claim>,
@@ -41,6 +41,25 @@ pub struct SourceRecord {
 impl SourceRecord {
     pub fn client<'a>(&'a self, config: &'a PipelineConfig) -> &'a str {
         self.client.as_deref().unwrap_or(&config.name)
+    }
+
+    pub fn is_unidentified(&self) -> bool {
+        self.former_name.is_some()
+    }
+
+    /// The pause of a record that may be another source's is not yet this one's.
+    pub fn is_paused(&self) -> bool {
+        self.paused_at.is_some() && !self.is_unidentified()
+    }
+
+    /// Whether its claim is on this source.
+    pub async fn is_of(&self, source: &dyn Source) -> Result<bool> {
+        match source.standing(self.claim.as_ref(), self.position.as_ref()).await {
+            Ok(standing) => Ok(!matches!(standing, Standing::Foreign { .. })),
+            Err(error) if error.kind == ErrorKind::Transient => Err(error),
+            // The claim is another connector's, unless the source refuses everything.
+            Err(_) => source.describe().await.map(|_| false),
+        }
     }
 
     /// `None` if the log goes on from the position, or else the claim under which to start it anew, and why.

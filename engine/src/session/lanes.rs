@@ -95,7 +95,7 @@ impl Lanes {
             self.timekeeper.replace(at, source.clone());
             let record = record.sources.get(&env.source.name).cloned().unwrap_or_default();
             let reporter = Reporter { lane: at, sender: self.reports.clone(), runtime: env.runtime.clone() };
-            (lane.stop, lane.is_unidentified) = (env.stop.child_token(), record.former_name.is_some());
+            (lane.stop, lane.is_unidentified) = (env.stop.child_token(), record.is_unidentified());
             let own = Environment { stop: lane.stop.clone(), ..env.clone() };
             let opening = Opening { source, record, described, reporter, instructions };
             let run = move || {
@@ -225,6 +225,11 @@ impl Lanes {
     /// Has every lane end without another cut.
     pub fn close(&mut self) {
         self.lanes.iter_mut().for_each(|lane| lane.instructions = None);
+    }
+
+    /// Lets go of the writers of the lanes that have ended, as the session has rewritten their tables.
+    pub fn drop_writers(&mut self) {
+        self.writers.clear();
     }
 
     /// The writers of the lanes that ended in good order, and the error of the first that did not.

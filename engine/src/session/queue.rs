@@ -38,6 +38,10 @@ impl<T> Queue<T> {
         self.waiting.push(waiting);
     }
 
+    pub fn discard(&mut self, is_chosen: impl Fn(usize) -> bool) {
+        self.waiting.retain(|waiting| !is_chosen(waiting.lane));
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Waiting<T>> {
         self.waiting.iter_mut()
     }

@@ -154,7 +154,7 @@ impl<'a> Session<'a> {
                 observed: observed.clone(),
                 runtime: runtime.clone(),
             };
-            let is_paused = record.sources.get(&source.name).is_some_and(|it| it.paused_at.is_some());
+            let is_paused = record.sources.get(&source.name).is_some_and(SourceRecord::is_paused);
             (env, (!is_paused).then(|| (opened, described.remove(&source.name))))
         });
         let ((sender, reports), is_edited) = (mpsc::channel(1), record != stored);
@@ -275,13 +275,19 @@ impl<'a> Session<'a> {
                 self.ask_to_widen();
                 return Ok(());
             }
+            // A lane that failed may have left a cut whose values the survey has not seen. It will read them again.
+            self.queue.discard(|lane| self.widening.is_behind(lane));
             self.widening.publish();
         }
         self.has_hurried = false;
         let (cuts, next_cut) = self.queue.take(now, is_running, |lane| self.widening.holds(lane, is_running));
         self.open.note_commit();
         let cuts = cuts.into_iter().map(|it| (it.lane, it.cut.0, it.cut.1)).collect();
-        self.committer.commit(cuts, next_cut, widens.then_some(has_lane))
+        self.committer.commit(cuts, next_cut, widens.then_some(has_lane))?;
+        if widens {
+            self.lanes.drop_writers();
+        }
+        Ok(())
     }
 
     fn due_at(&self) -> Option<Instant> {

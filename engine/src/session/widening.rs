@@ -47,7 +47,7 @@ impl Widening {
         self.followed[lane] > Some(self.published)
     }
 
-    fn is_behind(&self, lane: usize) -> bool {
+    pub fn is_behind(&self, lane: usize) -> bool {
         self.followed[lane].is_some_and(|followed| followed < self.wanted)
     }
 

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-const PRECISION: u32 = 38;
+use alluvia_model::MAX_PRECISION;
+
+const PRECISION: u32 = MAX_PRECISION as u32;
 /// The first is BigQuery's NUMERIC, and leaves 20 whole digits to a product in engines that add the scales. The last
 /// holds Postgres's quotients.
 const SCALES: [u32; 3] = [9, 18, 24];

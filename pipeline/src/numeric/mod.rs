@@ -9,15 +9,13 @@ pub(crate) mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use alluvia_model::{Column, ColumnId, ColumnType, Comparison, Result, SourceType};
+use alluvia_model::{Column, ColumnId, ColumnType, Comparison, MAX_PRECISION, Result, SourceType};
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, ListArray, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 
 pub use self::digits::Digits;
 use self::digits::{shortest, unscaled};
-
-const PRECISION: u8 = 38;
 
 /// The digits that some columns must have room for.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,7 +49,7 @@ pub fn holding(digits: Digits, like: &ColumnType) -> ColumnType {
     match like {
         ColumnType::List(element) => ColumnType::List(Box::new(holding(digits, element))),
         ColumnType::Decimal { scale, .. } if digits.fits(*scale) => like.clone(),
-        _ => digits.scale().map_or(ColumnType::Text, |scale| ColumnType::Decimal { precision: PRECISION, scale }),
+        _ => digits.scale().map_or(ColumnType::Text, |scale| ColumnType::Decimal { precision: MAX_PRECISION, scale }),
     }
 }
 

@@ -51,9 +51,9 @@ fn a_scale_is_a_usual_one_where_that_has_room() {
 fn a_number_is_held_exactly_by_the_scales_that_have_room_and_by_no_other() {
     let random = &mut StdRng::seed_from_u64(15);
     for _ in 0..5000 {
-        let ((text, short), scale) = (number(random, 24), random.random_range(0..=PRECISION));
+        let ((text, short), scale) = (number(random, 24), random.random_range(0..=MAX_PRECISION));
         let values: ArrayRef = Arc::new(StringArray::from(vec![Some(&*text), None]));
-        let (stored, holds_all) = fitted(&values, &ColumnType::Decimal { precision: PRECISION, scale }).unwrap();
+        let (stored, holds_all) = fitted(&values, &ColumnType::Decimal { precision: MAX_PRECISION, scale }).unwrap();
         let (whole, fraction) = short.split_once('.').unwrap_or((&short, ""));
         let has_room =
             fraction.len() <= scale.into() && whole.trim_start_matches(['-', '0']).len() + usize::from(scale) <= 38;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use alluvia_model::{
-    BadKind, BadValue, Column, ColumnId, ColumnType, Comparison, Error, Identity, Result, SourceType, TableSchema,
+    BadKind, BadValue, Column, ColumnId, ColumnType, Comparison, Error, Identity, MAX_PRECISION, Result, SourceType,
+    TableSchema,
 };
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
@@ -12,7 +13,7 @@ use itertools::Itertools;
 
 use super::currency::{Currencies, Money};
 use super::rules::{Currency, Decoding, Field, Rule, Rules};
-use super::values::{self, MAX_PRECISION};
+use super::values;
 use super::{is_client_field, plain_name};
 use crate::batch::show_value;
 use crate::config::Text;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use alluvia_model::{Error, Result};
+use alluvia_model::{Error, MAX_PRECISION, Result};
 use serde::{Deserialize, Serialize};
 
 use super::currency::{Code, Currencies, Money};
 use super::plain_name;
-use super::values::{MAX_PRECISION, Width};
+use super::values::Width;
 
 const FLAG_DOMAINS: [&str; 6] = ["ABAP_BOOLEAN", "BOOLE", "CHECKBOX", "FLAG", "XFELD", "XFLAG"];
 const TIMESTAMP_DOMAINS: [&str; 2] = ["TZNTSTMPL", "TZNTSTMPS"];

@@ -13,8 +13,6 @@ use serde::{Deserialize, Serialize};
 use crate::batch::instants;
 use crate::expression::Outcome;
 
-pub const MAX_PRECISION: u8 = 38;
-
 /// A value, NULL, or why it is neither.
 pub type Decoded<T> = Result<Option<T>, &'static str>;
 

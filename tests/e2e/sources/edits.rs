@@ -66,6 +66,30 @@ fn a_new_name_whose_server_is_down_holds_up_no_other_source_and_is_told_apart_on
 }
 
 #[test]
+fn a_new_name_that_is_down_takes_no_record_from_one_that_answers_and_no_pause_hides_that_it_is_down() {
+    let (shop, crm) = (Postgres::with(ORDERS), Postgres::with(CUSTOMERS));
+    let pipeline = Several::default().with("a", shop.clone()).with("b", crm.clone()).pipeline(WIDE);
+    pipeline.once();
+    pipeline.cli(&["pause", "--source", "b"]).ok();
+    let before = (generations(&pipeline.status()), shop.sql(SLOTS), crm.sql(SLOTS));
+
+    Several::default().with("c", crm.clone()).with("d", shop.clone()).feed(&pipeline);
+    pipeline.configure(WIDE);
+    crm.sql("update customers set name = 'Al' where id = 1");
+    crm.stop();
+    shop.sql("insert into orders values (3, 1)");
+    let daemon = pipeline.start();
+    wait_source(&daemon, "c", "down");
+    crm.resume();
+    wait_source(&daemon, "c", "paused");
+    pipeline.cli(&["resume"]).ok();
+    let status = daemon.sync();
+    assert_eq!(rows(&pipeline, NAMES), "1 Al, 2 Bo, 3 Al");
+    assert_eq!((generations(&status), shop.sql(SLOTS), crm.sql(SLOTS)), before);
+    daemon.stop().never_says("copying");
+}
+
+#[test]
 fn a_source_is_added_and_removed_by_an_edit_and_its_slot_goes_with_it() {
     let (shop, crm, both) = shop_and_crm();
     let pipeline = both.pipeline("");

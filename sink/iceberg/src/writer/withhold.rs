@@ -31,7 +31,7 @@ impl Writer {
     }
 
     /// Empties a generation and gives it any columns, also those that it could not evolve to.
-    pub fn reset(&mut self, table: TableRef, spec: TableSpec) -> Result<()> {
+    fn reset(&mut self, table: TableRef, spec: TableSpec) -> Result<()> {
         let generation = self.sound(table)?;
         let (name, before) = (generation.name.clone(), generation.shape().clone());
         let shape = self.bind(&name, spec, Some(&before))?;
