@@ -172,7 +172,8 @@ impl Namespace {
             return Ok(());
         };
         Err(Error::config(format!("`{target}` has the rows of {name} under the origin {origin}")).remedy(
-            "if this table takes that one's place, send the daemon SIGHUP or restart it; or else give it another `origin`",
+            "if this table takes that one's place, put that one in `exclude_tables` unless it is gone, and send the daemon \
+             SIGHUP; or else give it another `origin`",
         ))
     }
 

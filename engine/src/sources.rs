@@ -6,6 +6,7 @@
 //! source has shown to be its own, and is asked again.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,21 @@ pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Whether `source` is the one that `record` is of. Fails if it does not say so in time.
 pub async fn identify(runtime: &Runtime, record: &SourceRecord, source: &dyn Source) -> Result<bool> {
     runtime.timeout(ANSWER_TIMEOUT, record.is_of(source)).await.unwrap_or_else(|| Err(silence()))
+}
+
+/// Logs the tables that following the file has stopped. A check follows it too, and must not say so.
+pub fn log_skipped(before: &Record, after: &Record) {
+    let skipped = |record: &Record| -> BTreeMap<_, _> {
+        let stored =
+            record.sources.values().flat_map(SourceRecord::stored).filter(|it| it.lifecycle.phase.is_skipped());
+        stored
+            .filter_map(|it| Some((it.lifecycle.id, (it.label(), it.lifecycle.phase.state().cause()?.clone()))))
+            .collect()
+    };
+    let known = skipped(before);
+    for (_, (table, cause)) in skipped(after).into_iter().filter(|(id, _)| !known.contains_key(id)) {
+        tracing::warn!(table, "skipped: {cause}");
+    }
 }
 
 pub fn silence() -> Error {

@@ -163,6 +163,9 @@ impl Known<'_> {
 
     fn sources(&self, config: &PipelineConfig, is_running: bool) -> Vec<SourceStatus> {
         let removed = self.record.sources.keys().filter(|name| config.source(name).is_none());
+        // Its slot may then be the one that a renamed source goes on with.
+        let may_be_renamed =
+            config.sources.iter().any(|it| self.record.sources.get(&it.name).is_none_or(|own| own.is_unidentified()));
         let status = |name: &String| {
             let (file, own) = (config.source(name), self.record.sources.get(name));
             let error = self.note.sources.get(name).and_then(|it| it.error.clone());
@@ -187,7 +190,7 @@ impl Known<'_> {
                 },
                 position: own.and_then(|own| own.position_text.clone()),
                 lag_seconds: self.source_lag(name),
-                has_claim: is_removed && own.is_some_and(|own| own.claim.is_some()),
+                has_claim: is_removed && !may_be_renamed && own.is_some_and(|own| own.claim.is_some()),
                 error,
                 paused,
             }

@@ -7,6 +7,7 @@ use alluvia_iceberg::check_table_name;
 use alluvia_model::{Error, ErrorKind, Result, SourceTable, edit_hint};
 use alluvia_pipeline::DerivedPlan;
 use alluvia_pipeline::config::Text;
+use itertools::Itertools;
 use wildmatch::WildMatch;
 
 use super::sap::check_sap;
@@ -229,7 +230,7 @@ fn missing_input(input: &Text, candidates: &[Candidate<'_>], record: &Record) ->
     }
     let remedy = match candidates.iter().find(|candidate| candidate.source.name == *name) {
         Some(candidate) => format!("use its warehouse name, `{}`", candidate.target),
-        None => edit_hint(name, candidates.iter().map(|candidate| candidate.target.as_str())),
+        None => edit_hint(name, candidates.iter().map(|candidate| candidate.target.as_str()).unique()),
     };
     Error::config(format!("the pipeline replicates no table named `{name}`")).remedy(remedy)
 }

@@ -17,7 +17,7 @@ use crate::command::{Command, Order, Outcome};
 use crate::lane::Goal;
 use crate::metrics::source_label;
 use crate::orders::Orders;
-use crate::record::Record;
+use crate::record::{Record, SourceRecord};
 
 const RETAINED_LOG_POLL: Duration = Duration::from_secs(10);
 
@@ -94,8 +94,8 @@ impl Pipeline {
         let (config, is_paused) = (self.config(), matches!(command, Command::Pause { .. }));
         config.chosen_sources(command.source())?;
         let only = command.source().filter(|_| config.sources.len() > 1).map(str::to_owned);
-        if let Some(name) =
-            only.as_ref().filter(|name| Record::read(&self.warehouse).is_ok_and(|it| !it.sources.contains_key(*name)))
+        let is_new = |record: Record, name: &str| record.sources.get(name).is_none_or(SourceRecord::is_unidentified);
+        if let Some(name) = only.as_ref().filter(|name| Record::read(&self.warehouse).is_ok_and(|it| is_new(it, name)))
         {
             return Err(
                 Error::fatal(format!("the source `{name}` has not run yet")).remedy("let the pipeline run first")

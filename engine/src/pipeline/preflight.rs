@@ -1,8 +1,9 @@
 //! Finding all that would stop the pipeline, while nothing is created on a source or on disk.
 
 use alluvia_iceberg::Warehouse;
-use alluvia_model::{ErrorKind, Result};
+use alluvia_model::{Error, ErrorKind, Result};
 use futures::future::join_all;
+use itertools::Itertools;
 use tokio::task::block_in_place;
 
 use crate::command::Command;
@@ -28,8 +29,17 @@ impl Preflight<'_> {
         let (runtime, scratch, stored) = (Runtime::system(), config.state_dir(), Record::read(warehouse)?);
         let (sources, mut record) = (Sources { config, runtime: &runtime, scratch: &scratch }, stored.clone());
         sources.adopt(&mut record).await?;
+        let has_other_names = !stored.sources.keys().eq(config.sources.iter().map(|source| &source.name).sorted());
         let looks = record.sources_of(config).map(async |(file, own)| {
             let source = config.open_source(file, own.client(config), &scratch)?;
+            let is_in_doubt = (self.is_edit || has_other_names) && !command.is_some_and(|it| it.adopts(&file.name));
+            if is_in_doubt && file.is_named && own.claim.is_some() && !own.is_unidentified() {
+                match self.ask(file, own, own.is_of(&*source)).await? {
+                    Some(true) => {}
+                    Some(false) => return Err(name_is_taken(file)),
+                    None => return Ok(None),
+                }
+            }
             let Some(mut tables) = self.ask(file, own, source.describe()).await? else { return Ok(None) };
             let edits = review_edits(file, &*source, (own, warehouse), &mut tables, command);
             let Some(refusals) = self.ask(file, own, edits).await? else { return Ok(None) };
@@ -74,4 +84,13 @@ impl Preflight<'_> {
             answer => answer.map(Some).map_err(|error| file.blame(error)),
         }
     }
+}
+
+/// Going on without this source could copy its former database under a new name, beside the rows that it has here.
+fn name_is_taken(file: &SourceConfig) -> Error {
+    let name = &file.name;
+    file.blame(Error::config("it is a different database from the one that has had this name").remedy(format!(
+        "check `sources.{name}`. To pass a name on, first rename or remove its source and let the pipeline run. If this \
+         database is to replace its tables, stop the daemon and run `alluvia reload FILE --all --source {name}`"
+    )))
 }

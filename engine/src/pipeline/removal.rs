@@ -71,8 +71,11 @@ impl Pipeline {
     pub(super) async fn release_removed(&self, lease: &Arc<Lease>, earlier: &PipelineConfig, config: &PipelineConfig) {
         for source in earlier.sources.iter().filter(|source| config.source(&source.name).is_none()) {
             let release = async {
-                let record = self.record_under(config).await?;
-                let Some(own) = record.sources.get(&source.name).filter(|own| own.claim.is_some()) else {
+                // The checkpoint has a source's former name until a session has run under its new one.
+                let (before, record) = (self.record_under(earlier).await?, self.record_under(config).await?);
+                let own = before.sources.get(&source.name).filter(|own| own.claim.is_some() && !own.is_unidentified());
+                let is_kept = |own: &&SourceRecord| record.sources_of(config).any(|(_, kept)| kept.has_claim_of(own));
+                let Some(own) = own.filter(|own| !is_kept(own)) else {
                     return Ok(());
                 };
                 if record.sources.values().any(SourceRecord::is_unidentified) {
@@ -110,9 +113,9 @@ impl Pipeline {
 
     /// The checkpoint may still have the source under another name.
     async fn forget_claim(&self, lease: Arc<Lease>, released: &SourceRecord) -> Result<()> {
-        let (client, claim) = (released.client.clone(), released.claim.clone());
+        let released = released.clone();
         let forget = move |record: &mut Record| {
-            for own in record.sources.values_mut().filter(|own| own.client == client && own.claim == claim) {
+            for own in record.sources.values_mut().filter(|own| own.has_claim_of(&released)) {
                 (own.claim, own.position, own.position_text) = (None, None, None);
             }
         };

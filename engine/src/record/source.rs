@@ -52,6 +52,10 @@ impl SourceRecord {
         self.paused_at.is_some() && !self.is_unidentified()
     }
 
+    pub fn has_claim_of(&self, other: &Self) -> bool {
+        self.client == other.client && self.claim == other.claim
+    }
+
     /// Whether its claim is on this source.
     pub async fn is_of(&self, source: &dyn Source) -> Result<bool> {
         match source.standing(self.claim.as_ref(), self.position.as_ref()).await {

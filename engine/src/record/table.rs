@@ -166,6 +166,10 @@ impl Lifecycle {
                 Phase::Filling { .. } => {}
             }
         }
+        self.move_to(phase, complete_at, now);
+    }
+
+    fn move_to(&mut self, phase: Phase, complete_at: Option<Micros>, now: Micros) {
         if phase.is_current() {
             self.frozen_at = None;
         } else if self.phase.is_current() {
@@ -220,7 +224,7 @@ impl ReplicaRecord {
 
     /// Stops a table that has no lane, as of the time up to which its source was read.
     pub fn abandon(&mut self, cause: Cause, complete_at: Option<Micros>, now: Micros) {
-        self.lifecycle.enter(&self.label(), Phase::Stopped { cause, until: Until::Wanted }, complete_at, now);
+        self.lifecycle.move_to(Phase::Stopped { cause, until: Until::Wanted }, complete_at, now);
         (self.copy, self.lifecycle.expires_at, self.lifecycle.expiration) = (None, None, None);
         if self.is_following_apart() {
             self.divergence = Some(Divergence::Ended { at: complete_at.unwrap_or_default() });

@@ -25,7 +25,7 @@ use crate::maintenance;
 use crate::namespace::Namespace;
 use crate::record::{Record, SourceRecord};
 use crate::selection::Described;
-use crate::sources::Sources;
+use crate::sources::{Sources, log_skipped};
 use crate::state_dir::StateDir;
 
 /// The longest wait between two looks at the clock and the optimizer.
@@ -104,6 +104,7 @@ impl<'a> Session<'a> {
         if runtime.block_on(setting.stop.run_until_cancelled(follow_file)).transpose()?.is_none() {
             return Ok(None);
         }
+        log_skipped(&stored, &record);
         record.adopt_settings(config);
         observed.show_sources(config, &record, runtime.now());
         let sources = config

@@ -80,6 +80,7 @@ fn a_new_name_that_is_down_takes_no_record_from_one_that_answers_and_no_pause_hi
     shop.sql("insert into orders values (3, 1)");
     let daemon = pipeline.start();
     wait_source(&daemon, "c", "down");
+    pipeline.cli(&["pause", "--source", "c"]).exits(1).says("has not run yet");
     crm.resume();
     wait_source(&daemon, "c", "paused");
     pipeline.cli(&["resume"]).ok();
@@ -87,6 +88,33 @@ fn a_new_name_that_is_down_takes_no_record_from_one_that_answers_and_no_pause_hi
     assert_eq!(rows(&pipeline, NAMES), "1 Al, 2 Bo, 3 Al");
     assert_eq!((generations(&status), shop.sql(SLOTS), crm.sql(SLOTS)), before);
     daemon.stop().never_says("copying");
+}
+
+#[test]
+fn a_name_does_not_pass_to_another_database_in_one_edit_and_a_slot_is_known_through_a_rename() {
+    let (shop, crm) = (Postgres::with(ORDERS), Postgres::with(CUSTOMERS));
+    let named = |of_shop, of_crm| Several::default().with(of_shop, shop.clone()).with(of_crm, crm.clone());
+    let pipeline = named("z", "y").pipeline("");
+    pipeline.once();
+    named("y", "x").feed(&pipeline);
+    pipeline.configure("");
+    pipeline.cli(&["run", "--once"]).exits(2).says("source `y`").says("first rename or remove");
+
+    named("z", "x").feed(&pipeline);
+    pipeline.configure("");
+    pipeline.cli(&["status"]).never_says("alluvia drop");
+    named("z", "y").feed(&pipeline);
+    pipeline.configure("");
+    let daemon = pipeline.start_synced();
+    pipeline.cli(&["pause"]).ok();
+    named("z", "x").feed(&pipeline);
+    daemon.reconfigure("");
+    daemon.wait_log("applying");
+    named("z", "x").without("x").feed(&pipeline);
+    daemon.reconfigure("");
+    crm.wait_for(&format!("select ({MADE}) = 0"));
+    assert_eq!(shop.sql(SLOTS), [["alluvia_shop_z"]]);
+    daemon.stop().never_says("skipped");
 }
 
 #[test]
