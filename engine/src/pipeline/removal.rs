@@ -30,8 +30,8 @@ impl Pipeline {
             removed.extend(release(&config, source, own).await?);
         }
         // A source that is dropped by name is about to leave the file.
-        if let Some((lease, name)) = lease.zip(only) {
-            self.forget_claim(lease, name.to_owned()).await?;
+        if let Some((lease, own)) = lease.zip(only.and_then(|name| record.sources.get(name))) {
+            self.forget_claim(lease, own).await?;
         }
         Ok(removed)
     }
@@ -71,17 +71,23 @@ impl Pipeline {
     pub(super) async fn release_removed(&self, lease: &Arc<Lease>, earlier: &PipelineConfig, config: &PipelineConfig) {
         for source in earlier.sources.iter().filter(|source| config.source(&source.name).is_none()) {
             let release = async {
-                let record = self.record_under(config).await?;
-                let Some(own) = record.sources.get(&source.name).filter(|own| own.claim.is_some()) else {
+                // The checkpoint has a source's former name until a session has run under its new one.
+                let (before, record) = (self.record_under(earlier).await?, self.record_under(config).await?);
+                let own = before.sources.get(&source.name).filter(|own| own.claim.is_some() && !own.is_unidentified());
+                let is_kept = |own: &&SourceRecord| record.sources_of(config).any(|(_, kept)| kept.has_claim_of(own));
+                let Some(own) = own.filter(|own| !is_kept(own)) else {
                     return Ok(());
                 };
+                if record.sources.values().any(SourceRecord::is_unidentified) {
+                    return Err(Error::transient("a new source, which may be the same database, does not answer"));
+                }
                 let removed = tokio::time::timeout(ANSWER_TIMEOUT, release(earlier, source, own))
                     .await
                     .map_err(|_| silence())??;
                 removed
                     .iter()
                     .for_each(|what| tracing::info!("removed {what}, as `{}` has left the file", source.name));
-                self.forget_claim(lease.clone(), source.name.clone()).await
+                self.forget_claim(lease.clone(), own).await
             };
             if let Err(error) = release.await {
                 tracing::warn!(
@@ -105,9 +111,11 @@ impl Pipeline {
         Ok(record)
     }
 
-    async fn forget_claim(&self, lease: Arc<Lease>, name: String) -> Result<()> {
+    /// The checkpoint may still have the source under another name.
+    async fn forget_claim(&self, lease: Arc<Lease>, released: &SourceRecord) -> Result<()> {
+        let released = released.clone();
         let forget = move |record: &mut Record| {
-            if let Some(own) = record.sources.get_mut(&name) {
+            for own in record.sources.values_mut().filter(|own| own.has_claim_of(&released)) {
                 (own.claim, own.position, own.position_text) = (None, None, None);
             }
         };

@@ -25,7 +25,7 @@ use crate::maintenance;
 use crate::namespace::Namespace;
 use crate::record::{Record, SourceRecord};
 use crate::selection::Described;
-use crate::sources::Sources;
+use crate::sources::{Sources, log_skipped};
 use crate::state_dir::StateDir;
 
 /// The longest wait between two looks at the clock and the optimizer.
@@ -104,6 +104,7 @@ impl<'a> Session<'a> {
         if runtime.block_on(setting.stop.run_until_cancelled(follow_file)).transpose()?.is_none() {
             return Ok(None);
         }
+        log_skipped(&stored, &record);
         record.adopt_settings(config);
         observed.show_sources(config, &record, runtime.now());
         let sources = config
@@ -156,7 +157,7 @@ impl<'a> Session<'a> {
                 observed: observed.clone(),
                 runtime: runtime.clone(),
             };
-            let is_paused = record.sources.get(&source.name).is_some_and(|it| it.paused_at.is_some());
+            let is_paused = record.sources.get(&source.name).is_some_and(SourceRecord::is_paused);
             (env, (!is_paused).then(|| (opened, described.remove(&source.name))))
         });
         let ((sender, reports), is_edited) = (mpsc::channel(1), record != stored);
@@ -277,13 +278,19 @@ impl<'a> Session<'a> {
                 self.ask_to_widen();
                 return Ok(());
             }
+            // A lane that failed may have left a cut whose values the survey has not seen. It will read them again.
+            self.queue.discard(|lane| self.widening.is_behind(lane));
             self.widening.publish();
         }
         self.has_hurried = false;
         let (cuts, next_cut) = self.queue.take(now, is_running, |lane| self.widening.holds(lane, is_running));
         self.open.note_commit();
         let cuts = cuts.into_iter().map(|it| (it.lane, it.cut.0, it.cut.1)).collect();
-        self.committer.commit(cuts, next_cut, widens.then_some(has_lane))
+        self.committer.commit(cuts, next_cut, widens.then_some(has_lane))?;
+        if widens {
+            self.lanes.drop_writers();
+        }
+        Ok(())
     }
 
     fn due_at(&self) -> Option<Instant> {
