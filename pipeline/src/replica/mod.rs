@@ -157,7 +157,11 @@ impl Replica {
         companions: &mut Companions<'_>,
         store: &mut dyn TableStore,
     ) -> Result<()> {
-        let parts = shaped.into_iter().flat_map(|changes| around_large_rows(changes, store.piece_bytes()));
+        // A key that only the file names may be doubled inside a transaction, so as much as has come is netted together.
+        let is_key = |identity: &Identity| matches!(identity, Identity::Key(_));
+        let has_named_key = is_key(&self.plan.rows().schema.identity) && !is_key(&self.plan.source.identity);
+        let limit = if has_named_key { usize::MAX } else { store.piece_bytes() };
+        let parts = shaped.into_iter().flat_map(|changes| around_large_rows(changes, limit));
         let (shaped, weights): (Vec<_>, Vec<_>) = parts.filter(|(changes, _)| !changes.is_empty()).unzip();
         let runs = pieces(weights, NETTED_BYTES);
         let mut shaped = shaped.into_iter();

@@ -71,6 +71,15 @@ fn large_left_out_values_are_filled_a_piece_at_a_time() {
 }
 
 #[test]
+fn large_rows_may_pass_through_each_others_named_keys() {
+    let mut rig = rig("key: [id]", 0);
+    rig.store.piece_bytes = Some(1);
+    rig.apply(&[change(1, "", "1|0|a|a"), change(1, "", "2|0|b|b")]).unwrap();
+    rig.apply(&[change(2, "1|0|a|a", "2|0|a|a"), change(2, "2|0|b|b", "3|0|b|b")]).unwrap();
+    assert_eq!(rig.store.rows(rig.table), rows(&["2|0|a|a", "3|0|b|b"]));
+}
+
+#[test]
 fn no_read_or_write_has_two_large_rows() {
     const LARGE: usize = 20_000;
     for options in ["", ALL, "where: n < length(doc)", "where: n > 0\nchanges: true"] {

@@ -161,7 +161,7 @@ fn run(case: &Case, seed: u64) -> (Rig, Model, BTreeMap<u64, Micros>) {
     lineage.expired = compile(&mut lineage).rows().layout.expired_by(3 * MICROS_PER_DAY);
     let mut rig = Rig::new(table.clone(), compile(&mut lineage));
     // In these, a row is too large for a piece, or a few are.
-    rig.store.piece_bytes = [None, Some(1), None, Some(100)][seed as usize % 4].filter(|_| !file.contains("key:"));
+    rig.store.piece_bytes = [None, Some(1), None, Some(100)][seed as usize % 4];
     let unique = case.has_key || file.contains("key:");
     let random = StdRng::seed_from_u64(seed);
     let mut writer =
