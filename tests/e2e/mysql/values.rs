@@ -8,6 +8,7 @@ on_both!(
     integers_and_decimals_keep_their_sign_and_every_digit,
     zero_dates_are_recorded_and_times_are_durations,
     text_is_read_in_its_columns_character_set_and_bytes_keep_their_padding,
+    large_values_come_whole_between_small_ones,
     a_geometry_keeps_its_srid,
     enums_sets_and_bits_have_the_labels_of_their_time,
     json_and_floats_are_written_as_the_server_writes_them,
@@ -105,6 +106,12 @@ fn text_is_read_in_its_columns_character_set_and_bytes_keep_their_padding(flavor
     db.sql("delete from padded where id = x'01000000'; insert into padded values (x'00', x'808d', repeat('😀', 255))");
     pipeline.once();
     db.assert_replicas(&pipeline, &["t", "padded"]);
+}
+
+fn large_values_come_whole_between_small_ones(flavor: Flavor) {
+    let db = Database::with(flavor, "");
+    let pipeline = through_copy_and_log(&db, "body longtext", &["'a'", "repeat('xy', 600000)", "null"]);
+    db.assert_replicas(&pipeline, &["t"]);
 }
 
 fn a_geometry_keeps_its_srid(flavor: Flavor) {

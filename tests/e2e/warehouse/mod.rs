@@ -4,6 +4,7 @@ mod commits;
 mod engines;
 mod evolution;
 mod files;
+mod large;
 mod layouts;
 mod loads;
 mod optimizer;
