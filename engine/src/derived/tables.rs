@@ -246,7 +246,7 @@ impl<'a> DerivedTables<'a> {
         let staged = self.built(true).next().filter(|_| !self.materializer.has_work());
         if let Some((name, table)) = staged.map(|(name, table)| (name.clone(), table)) {
             let stepped =
-                self.gathers.step(table, &mut self.stores.writer, self.runtime, self.config.memory_limit() / 8);
+                self.gathers.step(table, &mut self.stores.writer, self.runtime, self.config.shares().derived_writer);
             return self.contain(&name, stepped);
         }
         let failed = self.materializer.step(&mut self.stores)?;

@@ -109,7 +109,8 @@ impl<'a> Epoch<'a> {
     }
 
     fn merge_if(&mut self, tables: &mut Tables<'_>, is_full: bool) -> Result<()> {
-        if is_full || self.pending_bytes >= self.env.memory.pending { self.merge_all(tables) } else { Ok(()) }
+        let most = self.env.sink.fit_memory(self.env.memory.pending);
+        if is_full || self.pending_bytes >= most { self.merge_all(tables) } else { Ok(()) }
     }
 
     pub fn merge_all(&mut self, tables: &mut Tables<'_>) -> Result<()> {

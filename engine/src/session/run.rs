@@ -116,6 +116,7 @@ impl<'a> Session<'a> {
         let (shares, memory) = (config.shares(), Memory::of(config));
         warehouse.limit_uploads(shares.uploads)?;
         let sink = Sink::open(setting.lease.clone(), &state.key_index(), shares.optimizer)?;
+        sink.set_memory_limit(config.memory_limit());
         sink.retain_unpublished(|table| record.is_filling(table));
         state.retain_spools(config.sources.iter().map(|source| record.client(config, source)));
         let namespace = Arc::new(Namespace::new(config, &record, &described, &sink));

@@ -10,6 +10,7 @@ use alluvia_model::{Error, Result, TableRef};
 use itertools::Itertools;
 
 use crate::commit::{Recovered, Update};
+use crate::footprint::Footprint;
 use crate::member::{self, Fields, MemberRecord};
 use crate::shape::Shape;
 use crate::version::Version;
@@ -61,6 +62,7 @@ pub struct Ledger {
     has_progress: bool,
     unoptimized: BTreeMap<TableRef, Arc<Version>>,
     cuts_with_rewrites: usize,
+    footprint: Arc<Footprint>,
 }
 
 /// Whether promoting one generation takes another of the same name from readers.
@@ -69,8 +71,8 @@ pub fn replaces((new, new_shape): (TableRef, &Shape), (old, old_shape): (TableRe
 }
 
 impl Ledger {
-    pub fn recover(recovered: Vec<Recovered>) -> Self {
-        let mut ledger = Self::default();
+    pub fn recover(recovered: Vec<Recovered>, footprint: Arc<Footprint>) -> Self {
+        let mut ledger = Self { footprint, ..Self::default() };
         for Recovered { table, name, last_field_id, visible, progress, union, is_rewritten, damage } in recovered {
             ledger.changed.extend(is_rewritten.then(|| name.clone()));
             let fields = ledger.fields(&name);
@@ -95,11 +97,13 @@ impl Ledger {
         } else {
             self.unpublished.remove(&table);
         }
+        self.footprint.count(table, entry.visible.iter().chain(&entry.progress).map(Arc::as_ref));
         self.entries.insert(table, entry);
     }
 
     fn remove(&mut self, table: TableRef) -> Option<Entry> {
         self.unpublished.remove(&table);
+        self.footprint.count(table, []);
         self.entries.remove(&table).inspect(|_| self.removals += 1)
     }
 

@@ -17,6 +17,7 @@ mod config;
 mod expiry;
 mod files;
 pub mod follow;
+mod footprint;
 mod format;
 mod frozen;
 mod generation;

@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::checkpoint::StateChange;
 use crate::commit::{Committer, Seal};
+use crate::footprint::Footprint;
 use crate::index::IndexStore;
 use crate::lease::Lease;
 use crate::ledger::{Cut, Ledger};
@@ -27,6 +28,7 @@ struct Shared {
     optimizer: Optimizer,
     committer: Committer,
     ledger: Mutex<Ledger>,
+    footprint: Arc<Footprint>,
     /// Two members of one table must not both ask the catalog to make it.
     reserving: Mutex<()>,
     folders: Folders,
@@ -46,17 +48,28 @@ impl Sink {
     pub fn open(lease: Arc<Lease>, cache: &Path, memory_bytes: usize) -> Result<Self> {
         let (mut folders, index_folder) = (lease.folders(), cache.join("keys"));
         folders.scratch = cache.into();
-        let optimizer = Optimizer::start(lease.clone(), folders.clone(), memory_bytes)?;
+        let footprint = Arc::<Footprint>::default();
+        let optimizer = Optimizer::start(lease.clone(), folders.clone(), memory_bytes, footprint.clone())?;
         let (committer, recovered) =
             Committer::start(lease.clone(), folders.clone(), memory_bytes, optimizer.commit_listener())?;
-        let ledger = Ledger::recover(recovered);
+        let ledger = Ledger::recover(recovered, footprint.clone());
         let versions = ledger
             .entries()
             .iter()
             .filter_map(|(table, it)| Some((*table, it.progress.as_ref().or(it.visible.as_ref())?)));
         IndexStore::sweep(&index_folder, versions.map(|(table, version)| (table, &*version.shape)))?;
         let (ledger, reserving) = (ledger.into(), Mutex::default());
-        Ok(Self(Arc::new(Shared { optimizer, committer, ledger, reserving, folders, index_folder, lease })))
+        Ok(Self(Arc::new(Shared { optimizer, committer, ledger, footprint, reserving, folders, index_folder, lease })))
+    }
+
+    /// From now on its buffers make room, within so many bytes, for the tables' lists of files and deleted rows.
+    pub fn set_memory_limit(&self, bytes: usize) {
+        self.0.footprint.set_limit(bytes);
+    }
+
+    /// What those lists leave of a share of that limit.
+    pub fn fit_memory(&self, share: usize) -> usize {
+        self.0.footprint.fit(share)
     }
 
     pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {

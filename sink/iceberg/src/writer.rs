@@ -378,7 +378,7 @@ impl StoredRows for Writer {
     }
 
     fn piece_bytes(&self) -> usize {
-        (self.memory_bytes / 4).clamp(MIN_PIECE_BYTES, MAX_PIECE_BYTES)
+        (self.sink.fit_memory(self.memory_bytes) / 4).clamp(MIN_PIECE_BYTES, MAX_PIECE_BYTES)
     }
 
     fn scan(&self, table: TableRef, columns: &[usize]) -> Result<Batches> {
@@ -388,7 +388,7 @@ impl StoredRows for Writer {
 
 impl TableStore for Writer {
     fn apply(&mut self, delta: Delta) -> Result<()> {
-        let (table, memory_bytes) = (delta.table, self.memory_bytes);
+        let (table, memory_bytes) = (delta.table, self.sink.fit_memory(self.memory_bytes));
         self.sound_mut(table)?.apply(delta, memory_bytes)?;
         self.check_partitions(table)
     }

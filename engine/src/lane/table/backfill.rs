@@ -174,7 +174,7 @@ impl Table<'_> {
             return Err(Error::bug("a worker was given a copy with no snapshot"));
         };
         *busy += 1;
-        let (table, memory) = (backfill.generation.table, self.env.memory.bulk / workers);
+        let (table, memory) = (backfill.generation.table, self.env.sink.fit_memory(self.env.memory.bulk) / workers);
         let (snapshot, checked, source) = (snapshot.clone(), snapshot.clone(), copy.source.clone());
         let work = match jobs.pop_front().unwrap_or(Job::Split) {
             Job::Split => {
@@ -255,7 +255,7 @@ impl Table<'_> {
         let backfill = self.state.backfill_mut(table)?;
         let Stage::Copying { snapshot, jobs, busy: 0 } = &mut backfill.stage else { return Ok(()) };
         if jobs.is_empty() {
-            let memory = self.env.memory.bulk / self.env.config.copy.parallelism();
+            let memory = self.env.sink.fit_memory(self.env.memory.bulk) / self.env.config.copy.parallelism();
             jobs.extend(self.stores.writer_mut().gathers(table, memory)?.into_iter().map(Box::new).map(Job::Gather));
         }
         if !jobs.is_empty() {

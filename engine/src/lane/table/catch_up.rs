@@ -82,7 +82,9 @@ impl Table<'_> {
     pub(super) fn in_chunks(&self, table: TableRef, keys: &RecordBatch) -> Result<Vec<RecordBatch>> {
         let source = self.known_source(table)?;
         let row_bytes = (source.estimated_bytes / source.estimated_rows.max(1)).max(256);
-        let chunk = (self.env.memory.pending as u64 / row_bytes).clamp(16, 50_000) as usize;
+        // A table that was never analyzed counts no rows, and would seem to be one large row.
+        let least = if source.estimated_rows == 0 { 16 } else { 1 };
+        let chunk = (self.env.memory.pending as u64 / row_bytes).clamp(least, 50_000) as usize;
         Ok((0..keys.num_rows()).step_by(chunk).map(|at| keys.slice(at, chunk.min(keys.num_rows() - at))).collect())
     }
 

@@ -22,6 +22,8 @@ use crate::storage;
 
 /// A smaller row is not worth a row group of its own.
 const MIN_LARGE_ROW_BYTES: usize = 1 << 20;
+/// Rows that compress well would otherwise fill a file with more than the 32,767 that Parquet's writer allows.
+const MAX_ROW_GROUPS: usize = 1024;
 
 pub struct DataWriter {
     pub id: FileId,
@@ -156,7 +158,7 @@ impl DataWriter {
 
     /// Whether its footer may grow, which its writer and each of its readers hold in memory.
     pub fn has_room(&self) -> bool {
-        self.max_wide_groups.is_none_or(|most| self.file.flushed_row_groups().len() < most)
+        self.file.flushed_row_groups().len() < self.max_wide_groups.unwrap_or(MAX_ROW_GROUPS)
     }
 
     pub fn finish(mut self, partition: Arc<Partition>, sorted_by: Arc<[i32]>) -> Result<StoredFile> {

@@ -87,6 +87,11 @@ impl Metrics {
         (0..sizes).map(move |_| (input.long() as i32, input.long()).0)
     }
 
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
     pub(super) fn encoded(&self) -> &[u8] {
         &self.0
     }

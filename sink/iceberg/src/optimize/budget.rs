@@ -17,8 +17,8 @@ const SPARE_TABLES: f64 = 4.0;
 const SPARE_BYTES: f64 = (64 << 20) as f64;
 const REFILL_SECONDS: f64 = 3600.0;
 /// Earlier snapshots may keep this many times the table, and a little more. That is room for the files of a load, and
-/// for one rewrite of what they were merged into.
-const KEPT_TABLES: f64 = 2.5;
+/// for one rewrite of what they were merged into. Delete files that were merged count only from the next sweep.
+const KEPT_TABLES: f64 = 2.25;
 const KEPT_BYTES: f64 = (256 << 10) as f64;
 
 /// What pays for a job.

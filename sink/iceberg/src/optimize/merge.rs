@@ -79,6 +79,10 @@ fn next_chunk(heap: &mut BinaryHeap<Box<Cursor>>, shape: &Shape) -> Result<Optio
     let mut cursors = std::mem::take(heap).into_vec();
     cursors.iter_mut().for_each(|cursor| cursor.gathered_as = None);
     *heap = cursors.into();
-    let batches: Vec<_> = batches.iter().collect();
-    Ok((!places.is_empty()).then(|| interleave_record_batch(&batches, &places)).transpose()?)
+    Ok(match places[..] {
+        [] => None,
+        // It may be alone for its size, so it is not copied.
+        [(batch, row)] => Some(batches[batch].slice(row, 1)),
+        _ => Some(interleave_record_batch(&Vec::from_iter(&batches), &places)?),
+    })
 }

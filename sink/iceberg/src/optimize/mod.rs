@@ -28,6 +28,7 @@ pub use rewrite::{Rewrite, Rewriter};
 use worker::Worker;
 
 use crate::files::{FileId, StoredFile};
+use crate::footprint::Footprint;
 use crate::index::KeyIndex;
 use crate::lease::Lease;
 use crate::names::Folders;
@@ -118,9 +119,9 @@ pub struct Optimizer {
 }
 
 impl Optimizer {
-    pub fn start(lease: Arc<Lease>, folders: Folders, memory_bytes: usize) -> Result<Self> {
+    pub fn start(lease: Arc<Lease>, folders: Folders, memory_bytes: usize, footprint: Arc<Footprint>) -> Result<Self> {
         let shared = Arc::new(Shared::default());
-        let worker = Worker::new(shared.clone(), lease, folders, memory_bytes);
+        let worker = Worker::new(shared.clone(), lease, folders, memory_bytes, footprint);
         Ok(Self { shared, thread: Background::spawn("optimizer", move || worker.run())? })
     }
 

@@ -14,6 +14,7 @@ use super::kept::Kept;
 use super::plan::{Job, Planner};
 use super::{Effort, MAX_WAITING, OptimizerSettings, Rewrite, Rewriter, SealedTable, Shared, State};
 use crate::files::FileId;
+use crate::footprint::Footprint;
 use crate::lease::Lease;
 use crate::names::Folders;
 use crate::spread::MAX_PARTITIONS;
@@ -34,17 +35,35 @@ pub struct Worker {
     shared: Arc<Shared>,
     cleaner: Cleaner,
     rewriter: Rewriter,
+    /// The most that the rewriter has.
+    memory_bytes: usize,
+    footprint: Arc<Footprint>,
     settings: OptimizerSettings,
     budgets: HashMap<TableRef, Budget>,
     kept: Kept,
 }
 
 impl Worker {
-    pub(super) fn new(shared: Arc<Shared>, lease: Arc<Lease>, folders: Folders, memory_bytes: usize) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        lease: Arc<Lease>,
+        folders: Folders,
+        memory_bytes: usize,
+        footprint: Arc<Footprint>,
+    ) -> Self {
         let (settings, rewriter) =
             (lease.warehouse.optimizer, Rewriter { memory_bytes, max_partitions: MAX_PARTITIONS });
         let (budgets, kept) = Default::default();
-        Self { shared, cleaner: Cleaner::new(lease, folders), rewriter, settings, budgets, kept }
+        Self {
+            shared,
+            cleaner: Cleaner::new(lease, folders),
+            rewriter,
+            memory_bytes,
+            footprint,
+            settings,
+            budgets,
+            kept,
+        }
     }
 
     pub fn run(mut self) {
@@ -95,6 +114,7 @@ impl Worker {
 
     /// Plans the tables that have changed, and runs their jobs, the most rewarding first.
     fn work_round(&mut self, state: &mut MutexGuard<'_, State>) {
+        self.rewriter.memory_bytes = self.footprint.fit(self.memory_bytes);
         let unplanned = std::mem::take(&mut state.unplanned).into_iter().filter(|it| !state.paused.contains_key(it));
         let tables: Vec<_> = unplanned.filter_map(|it| Some((it, state.tables.get(&it)?.clone()))).collect();
         let taken: HashSet<_> = state.waiting.iter().flat_map(Rewrite::inputs).collect();

@@ -57,3 +57,13 @@ fn a_large_row_is_read_alone_and_as_it_was_written_also_after_a_merge() {
     assert_eq!((files.len(), files[0].column(&[1]).nulls), (1, Some(1)));
     assert!(files[0].column(&[1]).upper.is_none() && files[0].column(&[0]).upper.is_some());
 }
+
+#[test]
+fn a_file_of_many_small_row_groups_ends_before_its_footer_grows_large() {
+    let site = Site::new("");
+    let writer = site.with_table(spec(Identity::AppendOnly, None, &[]), &[]);
+    let output = crate::write::Output::new(writer.loader(TABLE, 0).unwrap().finish().unwrap().destination, 0, 1);
+    output.write_run(&Arc::default(), 1_100, (0..1_100).map(|id| Ok(batch(&[[id, 0, 0]]).into()))).unwrap();
+    let files = output.finish().unwrap().files;
+    assert_eq!((files.len(), files.iter().map(|file| file.rows).sum::<u64>()), (2, 1_100));
+}

@@ -167,3 +167,33 @@ fn a_new_process_counts_what_the_snapshots_keep_and_then_merges_less() {
         assert_eq!(writer.sink().stats("t").data_files, files);
     }
 }
+
+#[test]
+fn batches_that_are_larger_than_the_buffer_are_staged_too() {
+    let (site, rows) = (Site::new(""), scattered(7, 3_000));
+    let mut writer = empty_copy(&site);
+    let mut loader = writer.part_loader(NEXT, MEMORY).unwrap();
+    rows.chunks(600).for_each(|rows| loader.push(batch(rows)).unwrap());
+    writer.add_loaded(loader.finish().unwrap()).unwrap();
+    gather(&mut writer);
+    assert_eq!(publish(&site, &mut writer, &rows), PARTITIONS);
+}
+
+#[test]
+fn buffers_make_room_for_the_list_of_files_while_it_is_long() {
+    const SHARE: usize = 32 << 10;
+    let site = Site::new("");
+    let writer = site.with_table(keyed_spec(), &scattered(8, 1_000));
+    assert_eq!(writer.sink().fit_memory(SHARE), SHARE);
+    drop(writer);
+    let mut writer = site.open();
+    let left = |writer: &Writer, limit| {
+        writer.sink().set_memory_limit(limit);
+        writer.sink().fit_memory(SHARE)
+    };
+    assert_eq!([64 << 20, 128 << 10].map(|limit| left(&writer, limit)), [SHARE, SHARE / 2]);
+    assert!((SHARE / 2 + 1..SHARE).contains(&left(&writer, 1 << 20)));
+    writer.truncate(TABLE).unwrap();
+    writer.commit();
+    assert_eq!(writer.sink().fit_memory(SHARE), SHARE);
+}

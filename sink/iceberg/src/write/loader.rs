@@ -16,7 +16,7 @@ pub struct Loader {
     scatter: Scatter,
     /// `None` if it stages.
     spill: Option<Spill>,
-    /// The most that its buffer has held.
+    /// The most that its buffer has held, within its limit.
     usual_bytes: usize,
 }
 
@@ -49,7 +49,7 @@ impl Loader {
         // A batch that is too large by itself does not wait for the next, which may be as large.
         if self.buffer.is_overfull() {
             let batches = self.buffer.take();
-            self.output.write(&batches, None)?;
+            self.flush(batches)?;
         }
         if self.spill.as_ref().is_some_and(Spill::is_full) { self.drain() } else { Ok(()) }
     }
@@ -67,7 +67,7 @@ impl Loader {
 
     fn flush(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
         let bytes = batches.iter().map(Buffer::bytes_for).sum();
-        self.usual_bytes = self.usual_bytes.max(bytes);
+        self.usual_bytes = self.usual_bytes.max(bytes).min(self.buffer.max_bytes);
         self.output.write_except(&batches, None, |sorter, partitions| {
             let small = self.scatter.take_small(partitions, bytes, self.usual_bytes);
             match &mut self.spill {
