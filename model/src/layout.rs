@@ -51,6 +51,19 @@ pub struct TableSpec {
     pub layout: Layout,
 }
 
+impl TableSpec {
+    /// Whether the two differ at most in types that the same files serve, as when `int` has become `bigint`.
+    pub fn widens_to(&self, wider: &Self) -> bool {
+        let mut schema = TableSchema::clone(&self.schema);
+        for (column, later) in schema.columns.iter_mut().zip(&wider.schema.columns) {
+            if column.kind.widens_to(&later.kind) {
+                (column.kind, column.source_type) = (later.kind.clone(), later.source_type.clone());
+            }
+        }
+        schema == *wider.schema && self.layout == wider.layout
+    }
+}
+
 impl Layout {
     /// Whether readers see these rows together with those of other generations.
     pub fn is_member(&self) -> bool {

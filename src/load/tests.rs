@@ -145,6 +145,17 @@ fn names_that_look_like_other_types_stay_text() {
 }
 
 #[test]
+fn dropped_partitions_cannot_be_kept_of_mysql() {
+    let file = "name: a\nwarehouse: { location: a }\nsource: { type: mysql, url: 'mysql://app@localhost/shop' }\n";
+    let load = |rest: &str| from_bytes(format!("{file}{rest}").as_bytes());
+    assert!(load("defaults: { keep_dropped_partitions: false }").is_ok());
+    for rest in ["defaults: { keep_dropped_partitions: true }", "tables: { shop.t: { keep_dropped_partitions: true } }"]
+    {
+        assert!(load(rest).unwrap_err().cause.what.contains("would not keep"), "{rest}");
+    }
+}
+
+#[test]
 fn anchors_and_merges_are_followed() {
     let config = with("tables:\n  a: &kept\n    history: Yes\n  b: *kept\n  c:\n    <<: *kept\n  d:").unwrap();
     let tables = config.tables.as_ref().unwrap();

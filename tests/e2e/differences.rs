@@ -32,7 +32,7 @@ const FILE: &str = "
 
 const DERIVED: [&str; 4] = ["wide", "spent", "pages", "ops"];
 
-fn data_files(pipeline: &Pipeline, table: &str) -> BTreeSet<String> {
+pub fn data_files(pipeline: &Pipeline, table: &str) -> BTreeSet<String> {
     let files: Value =
         pipeline.pyiceberg(table, "result = [task.file.file_path for task in table.scan().plan_files()]");
     from_value(files).unwrap()

@@ -191,6 +191,11 @@ impl SourceConfig {
             let target = table.target.iter().filter(|_| self.is_named);
             table.origin.iter().map(|(_, value)| value).chain(target).try_for_each(Placeholders::check)?;
         }
+        let mut kept = own().chain([&self.defaults]).filter_map(|table| table.keep_dropped_partitions.as_ref());
+        if let (Connector::Mysql(_), Some(kept)) = (&self.connector, kept.find(|kept| kept.value)) {
+            let what = "`keep_dropped_partitions` would not keep the rows of a MySQL table";
+            return refuse(what, "set it only on tables of a Postgres source", kept.line);
+        }
         for table in own() {
             match (&self.connector, table.types.first()) {
                 (Connector::Kafka(source), _) => source.check_table(self.topic_settings(table))?,

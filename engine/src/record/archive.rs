@@ -29,6 +29,12 @@ impl Archive {
         self.kept.iter().map(|partition| partition.bounds.clone()).collect::<Option<_>>().map(Bounds::any)
     }
 
+    /// Of the kept partitions whose rows can be told, if there are any.
+    pub fn known_bounds(&self) -> Option<Bounds> {
+        let known: Vec<_> = self.kept.iter().filter_map(|partition| partition.bounds.clone()).collect();
+        (!known.is_empty()).then(|| Bounds::any(known))
+    }
+
     pub fn has_list(&self) -> bool {
         !self.present.is_empty()
     }
@@ -63,6 +69,10 @@ impl Archive {
     /// Says whether this very partition was kept, which it no longer is.
     pub fn release(&mut self, partition: &SourcePartition) -> bool {
         self.kept.extract_if(.., |kept| kept == partition).count() > 0
+    }
+
+    pub fn release_unknown(&mut self) {
+        self.kept.retain(|partition| partition.bounds.is_some());
     }
 
     pub fn release_all(&mut self) {

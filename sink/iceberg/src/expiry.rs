@@ -22,6 +22,10 @@ impl Removed {
         self.rows.is_empty()
     }
 
+    pub fn rows(&self) -> u64 {
+        self.rows.iter().map(|(_, rows)| rows.len()).sum()
+    }
+
     /// Every column. Nothing is read before it is asked for.
     pub fn scan(&self) -> Batches {
         let spared =

@@ -14,6 +14,7 @@ mod slots;
 pub mod source_types;
 mod unlogged_changes;
 mod values;
+mod widened;
 
 use crate::support::{Daemon, Pipeline, Postgres};
 

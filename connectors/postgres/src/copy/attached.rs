@@ -8,12 +8,16 @@ use super::{ExportedSnapshot, Range};
 use crate::catalog::{Part, Publishing};
 use crate::connection::{Connection, Purpose, Target, connect};
 
+/// Every table of the source waits while a leaf is read. A copy can wait for a lock alone.
+const LOCK_TIMEOUT: &str = "10s";
+
 impl ExportedSnapshot {
     /// Keeps the snapshot of the connection's open transaction. It stands at no point of the log.
     pub async fn share(connection: &mut Connection, target: Arc<Target>, publishing: Publishing) -> Result<Self> {
         let exported = connection.query("SELECT pg_export_snapshot()").await?.concat().concat();
         let holder = connect(&target, Purpose::Sql).await?;
-        Self::import(holder, &exported, LogPoint::default(), target, publishing).await
+        let shared = Self::import(holder, &exported, LogPoint::default(), target, publishing).await?;
+        Ok(Self { begin: format!("{}; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'", shared.begin), ..shared })
     }
 }
 

@@ -12,7 +12,9 @@ use tokio::sync::mpsc;
 use super::{Range, keys};
 use crate::catalog::{Catalog, Publishing, Table};
 use crate::connection::{Connection, Fault, Frame, array, identifier, literal, oversized_row};
-use crate::connection::{INSUFFICIENT_PRIVILEGE, UNDEFINED_COLUMN, UNDEFINED_SCHEMA, UNDEFINED_TABLE};
+use crate::connection::{
+    INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, UNDEFINED_COLUMN, UNDEFINED_SCHEMA, UNDEFINED_TABLE,
+};
 use crate::decode::CopyDecoder;
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -148,6 +150,7 @@ fn changed() -> Error {
 fn of_table(Fault { code, error }: Fault) -> Error {
     match code.as_str() {
         UNDEFINED_TABLE | UNDEFINED_COLUMN | UNDEFINED_SCHEMA => changed(),
+        LOCK_NOT_AVAILABLE => Error::recopy("another connection has kept it locked"),
         INSUFFICIENT_PRIVILEGE => Error { kind: ErrorKind::Table, ..error },
         // These are errors in the data, and their messages may quote it.
         _ if ["22", "54", "XX"].iter().any(|class| code.starts_with(class)) => {

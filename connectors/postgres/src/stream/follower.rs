@@ -51,7 +51,7 @@ pub struct Window {
     /// See [`Drift::new_files`].
     new_files: BTreeMap<u32, u32>,
     /// Former partitions that are published by themselves, so that the log does not say when their rows were ours.
-    pub strays: BTreeSet<u32>,
+    strays: BTreeSet<u32>,
     turnover: Turnover,
 }
 
@@ -123,6 +123,10 @@ impl Follower {
         self.window.iter().flat_map(|window| window.turnover.departed())
     }
 
+    pub fn is_stray(&self, relation: u32) -> bool {
+        self.window.as_ref().is_some_and(|window| window.strays.contains(&relation))
+    }
+
     /// The fingerprint at the last safe place.
     pub fn start(&self) -> &Fingerprint {
         self.window.as_ref().map_or(&self.fingerprint, |window| &window.start)
@@ -149,6 +153,7 @@ impl Follower {
             false => {
                 turnover.arrival_of(relation).is_some()
                     || turnover.departure_of(relation).is_some()
+                    || turnover.emptied.iter().any(|(leaf, _)| *leaf == relation)
                     || turnover.may_be_succeeded_by(relation, self.start(), &self.fingerprint)
             }
         })

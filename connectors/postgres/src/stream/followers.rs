@@ -252,7 +252,10 @@ impl Followers {
     pub async fn truncate(&mut self, relations: &[u32], open: Transaction) -> Result<()> {
         for table in self.select(open.point, |it| relations.iter().any(|relation| it.covers(*relation))) {
             let Some(place) = self.place(table) else { continue };
-            if self.all[place].note_truncate(relations, open.xid) {
+            let is_whole = self.all[place].note_truncate(relations, open.xid);
+            if relations.iter().any(|relation| self.all[place].is_stray(*relation)) {
+                self.diverge(table, stray_rows()).await?;
+            } else if is_whole {
                 self.all[place].changed_at = Some(open.point);
                 self.flush_one(place).await?;
                 self.send(Event::Truncate { table, point: open.point, committed_at: open.committed_at }).await?;

@@ -274,6 +274,7 @@ impl<'a> Reader<'a> {
         }
         let names: Vec<_> = done.iter().map(|wanted| wanted.name.as_str()).collect();
         let (catalog, since) = self.watch.describe(&names).await?;
+        let has_partitions = catalog.tables.values().any(|table| table.fingerprint.is_partitioned());
         for wanted in done {
             let table = catalog.tables.get(&wanted.name);
             let unfit = table.map_or(Some(Cause::plain("there is no such table in the source")), |table| {
@@ -285,6 +286,10 @@ impl<'a> Reader<'a> {
                 // Its name passed to another table meanwhile.
                 (None, None) => self.joining.push((wanted, self.publisher.next_order())),
             }
+        }
+        // Another generation may list its partitions at the horizon, and one that its list lacks would count as dropped.
+        if has_partitions && self.watch.horizon().is_some() {
+            Box::pin(self.watch.look(&mut self.followers)).await?;
         }
         self.order_publications();
         Ok(())

@@ -112,8 +112,7 @@ impl Routes {
         if may_not_fit {
             watch.cover(at, followers).await?;
         }
-        let is_stray = |it: &Follower| it.window.as_ref().is_some_and(|window| window.strays.contains(&oid));
-        for table in followers.select(at, |it| it.covers(oid) && is_stray(it)) {
+        for table in followers.select(at, |it| it.covers(oid) && it.is_stray(oid)) {
             followers.stop_at(table, stray_rows(), at).await?;
         }
         for table in followers.select(at, |it| may_not_fit && it.covers(oid) && Mapping::fit(it, relation).is_none()) {

@@ -9,7 +9,8 @@
 //! **One that joined with rows** is read under the snapshot that first showed it. Its logged rows from transactions which
 //! that snapshot sees are in the reading, and are passed over. The reading is sent just before its first other row, or
 //! else at the horizon; both come after the `ATTACH`. Two transactions that write one row become visible in the order of
-//! their commits, so those that the snapshot lacks apply to what it has.
+//! their commits, so those that the snapshot lacks apply to what it has. One that is empty by now need not be read, but
+//! its rows are passed over alike, as they may be from when it stood alone.
 
 use std::sync::Arc;
 
@@ -28,6 +29,8 @@ const LARGE_BYTES: u64 = 256 << 20;
 pub struct Turnover {
     pub departures: Vec<Departure>,
     pub arrivals: Vec<Arrival>,
+    /// The attached leaves that are not read, each with the snapshot that first showed it.
+    pub emptied: Vec<(u32, Visibility)>,
 }
 
 pub struct Departure {
@@ -68,16 +71,21 @@ impl Turnover {
             topmost.map(|part| Departure::of(part, before, new)).collect::<Option<_>>().ok_or_else(|| {
                 Cause::plain("a partition was detached or dropped, and its bounds do not tell which rows were its own")
             })?;
-        Ok(Self { departures, arrivals: Vec::from_iter(Arrival::of(before, table, evidence)?) })
+        let mut turnover =
+            Self { departures, arrivals: Vec::from_iter(Arrival::of(before, table, evidence)?), emptied: Vec::new() };
+        let unread = attached(old, new).filter(|leaf| turnover.arrival_of(leaf.oid).is_none());
+        turnover.emptied = unread.filter_map(|leaf| Some((leaf.oid, evidence.snapshot.as_ref()?.1.clone()))).collect();
+        Ok(turnover)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.departures.is_empty() && self.arrivals.is_empty()
+        self.departures.is_empty() && self.arrivals.is_empty() && self.emptied.is_empty()
     }
 
     pub fn extend(&mut self, more: Self) {
         self.departures.extend(more.departures);
         self.arrivals.extend(more.arrivals);
+        self.emptied.extend(more.emptied);
     }
 
     pub fn departed(&self) -> impl Iterator<Item = &Part> {

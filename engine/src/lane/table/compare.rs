@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use alluvia_disk::MemoryBudget;
 use alluvia_iceberg::{Comparison, Normalize, TableVersion};
-use alluvia_model::{Error, Result, TableRef};
-use alluvia_pipeline::{Normal, TablePlan};
+use alluvia_model::{Bounds, Error, Result, TableRef};
+use alluvia_pipeline::{Normal, TablePlan, rows_within};
 use futures::FutureExt;
 
 use super::backfill::{Product, Work};
@@ -27,6 +27,8 @@ pub struct Comparisons {
     pub versions: Option<(TableRef, Comparison)>,
     /// All that the table has in the warehouse was read, and nothing of it is lost.
     pub is_sound: bool,
+    /// `rows` leaves out the kept rows of dropped partitions, which lie within these bounds.
+    pub spared: Option<Bounds>,
 }
 
 impl Comparisons {
@@ -35,9 +37,15 @@ impl Comparisons {
     }
 }
 
-fn normalize(plan: &Arc<TablePlan>, normal: Normal) -> Normalize {
+fn normalize(plan: &Arc<TablePlan>, normal: Normal, spared: Option<Bounds>) -> Normalize {
     let plan = plan.clone();
-    Arc::new(move |rows| normal.of(&plan, rows))
+    Arc::new(move |rows| {
+        let (rows, mut hashes) = normal.of(&plan, rows)?;
+        if let Some(spared) = &spared {
+            rows_within(spared, &plan.rows().schema, &rows).set_indices().for_each(|row| hashes[row] = None);
+        }
+        Ok((rows, hashes))
+    })
 }
 
 impl Table<'_> {
@@ -65,8 +73,8 @@ impl Table<'_> {
     /// file now hides.
     pub(super) fn may_keep_files(&self, table: TableRef, stored: TableRef) -> Result<bool> {
         let (writer, spec) = (self.stores.writer(), self.stores.writer().spec(table)?);
-        let is_shown_so = writer.visible(stored).is_some_and(|visible| *visible.spec() == spec);
-        Ok(!self.record.has_new_settings && is_shown_so && writer.spec(stored)? == spec)
+        let is_shown_so = writer.visible(stored).is_some_and(|visible| visible.spec().widens_to(&spec));
+        Ok(!self.record.has_new_settings && is_shown_so && writer.spec(stored)?.widens_to(&spec))
     }
 
     fn versions_of(&self, stored: TableRef, table: TableRef) -> Result<[TableVersion; 2]> {
@@ -75,15 +83,22 @@ impl Table<'_> {
 
     fn begin_comparisons(&self, table: TableRef) -> Result<Comparisons> {
         let plan = self.later_plan(table)?.map_or_else(|| self.plan(table), |(plan, _)| Ok(plan))?;
+        let spared = self.sparable(table)?;
         let compare = |stored, normals: [Normal; 2]| -> Result<_> {
-            Ok((stored, Comparison::new(self.versions_of(stored, table)?, normals.map(|it| normalize(&plan, it)))))
+            Ok((
+                stored,
+                Comparison::new(
+                    self.versions_of(stored, table)?,
+                    normals.map(|it| normalize(&plan, it, spared.clone())),
+                ),
+            ))
         };
         let rows = self.record.lifecycle.published();
         let rows = rows.map(|rows| compare(rows, [Normal::Previous(self.stores.schema(rows)?), Normal::Copy]));
         let has_its_columns = |history: &TableRef| self.stores.writer().spec(*history).ok().as_ref() == plan.history();
         let history = self.record.companions.history.map(|history| history.table).filter(has_its_columns);
         let versions = history.map(|history| compare(history, [Normal::Versions, Normal::CopyAsVersions]));
-        Ok(Comparisons { rows: rows.transpose()?, versions: versions.transpose()?, is_sound: false })
+        Ok(Comparisons { rows: rows.transpose()?, versions: versions.transpose()?, is_sound: false, spared })
     }
 
     /// The comparisons that a worker has made, with what has changed since. One whose columns have changed is void.
@@ -95,7 +110,22 @@ impl Table<'_> {
             let (stored, comparison) = known.clone()?;
             Some((stored, comparison.advanced(self.versions_of(stored, table).ok()?)?))
         };
-        Ok(Comparisons { rows: advance(&found.rows), versions: advance(&found.versions), is_sound: found.is_sound })
+        Ok(Comparisons {
+            rows: advance(&found.rows),
+            versions: advance(&found.versions),
+            is_sound: found.is_sound,
+            spared: found.spared.clone(),
+        })
+    }
+
+    /// The bounds that the comparison leaves out. If it no longer may, it is void.
+    pub(super) fn spared(&mut self, table: TableRef) -> Result<Option<Bounds>> {
+        let sparable = self.sparable(table)?;
+        let Comparing::Done { found, .. } = &mut self.state.backfill_mut(table)?.comparing else { return Ok(None) };
+        if found.spared.take_if(|spared| sparable.as_ref() != Some(&*spared)).is_some() {
+            found.rows = None;
+        }
+        Ok(found.spared.clone())
     }
 
     /// For the swap, as the tables are now.

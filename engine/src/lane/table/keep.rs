@@ -3,17 +3,18 @@
 //! The copy then goes on with that generation's files. The writes are ordinary ones, so derived tables follow them.
 
 use alluvia_iceberg::Comparison;
-use alluvia_model::{Identity, Micros, Result, TableRef};
+use alluvia_model::{Bounds, Identity, Micros, Result, TableRef};
 use alluvia_pipeline::keeps_deleted_rows;
 
 use super::view::Table;
 
 impl Table<'_> {
-    /// Says whether `previous` now has the copy's rows. If not, it is as it was.
+    /// Says whether `previous` now has the copy's rows, besides its own within `spared`. If not, it is as it was.
     pub(super) fn amend(
         &mut self,
         table: TableRef,
         (previous, found): &(TableRef, Comparison),
+        spared: Option<&Bounds>,
         at: Micros,
     ) -> Result<bool> {
         let (plan, previous, [removed, added]) = (self.plan(table)?, *previous, found.rows());
@@ -31,11 +32,13 @@ impl Table<'_> {
 
         let savepoint = self.stores.writer().savepoint([previous]);
         let mut write = || {
+            self.stores.evolve(previous, &self.stores.writer().spec(table)?, &[])?;
             plan.horizon().map(|horizon| self.stores.remove_passed(previous, horizon)).transpose()?;
             let replica = &self.state.generation_mut(table)?.replica;
             replica.amend(previous, &|side| found.scan(side), at, self.stores)?;
             let writer = self.stores.writer();
-            Ok(keeps_deleted_rows(&plan.rows().schema) || writer.rows(previous)? == writer.rows(table)?)
+            let kept = spared.map_or(Ok(0), |kept| writer.find_within(previous, kept).map(|found| found.rows()))?;
+            Ok(keeps_deleted_rows(&plan.rows().schema) || writer.rows(previous)? == writer.rows(table)? + kept)
         };
         let written: Result<bool> = write();
         match written {

@@ -7,8 +7,10 @@
 
 use alluvia_model::{Bounds, Error, LogPoint, Micros, Partitioning, Result, SourcePartition, TableRef, Usage};
 use alluvia_pipeline::TablePlan;
+use arrow::array::RecordBatch;
 
 use super::view::Table;
+use crate::record::PerCompanion;
 
 impl Table<'_> {
     pub fn usage(&self, table: TableRef) -> Result<Usage> {
@@ -103,9 +105,34 @@ impl Table<'_> {
         let (plan, Some(previous)) = (self.plan(table)?, self.record.lifecycle.published()) else { return Ok(None) };
         let (earlier, later) = (self.stores.schema(previous)?, &plan.rows().schema);
         let is_in_both = |id| earlier.index_of(id).and(later.index_of(id)).is_some();
-        let is_wanted = self.entry()?.settings.keeps_dropped_partitions() || !self.record.accepts_loss;
+        let kept = match self.record.accepts_loss {
+            false => self.record.archive.bounds(),
+            true if self.entry()?.settings.keeps_dropped_partitions() => self.record.archive.known_bounds(),
+            true => None,
+        };
         let can_carry = |kept: &Bounds| plan.has_key_of(&earlier) && kept.columns().into_iter().all(is_in_both);
-        Ok(self.record.archive.bounds().filter(|kept| is_wanted && can_carry(kept)))
+        Ok(kept.filter(can_carry))
+    }
+
+    /// The bounds of the kept rows, if those can stay in their files unread: the copy has no row within them, and no
+    /// changes or history table is to be held against it.
+    pub(super) fn sparable(&self, table: TableRef) -> Result<Option<Bounds>> {
+        if !self.record.archive.keeps_rows()
+            || PerCompanion::specs(&*self.plan(table)?).into_iter().any(|it| it.is_some())
+        {
+            return Ok(None);
+        }
+        let lacks = |kept: &Bounds| self.stores.writer().find_within(table, kept).is_ok_and(|found| found.is_empty());
+        Ok(self.kept_for(table)?.filter(lacks))
+    }
+
+    /// Whether a row with one of these keys may be kept, so that its absence from the source says nothing.
+    pub(super) fn may_keep_any(&self, plan: &TablePlan, keys: &RecordBatch) -> bool {
+        let Some(kept) = self.record.archive.bounds() else { return true };
+        let schema = &plan.rows().schema;
+        let ids = schema.identity_indices().into_iter().map(|at| schema.columns[at].id);
+        let columns: Vec<_> = ids.zip(keys.columns().iter().cloned()).collect();
+        kept.judge_rows(&columns, keys.num_rows()).into_iter().any(|is_within| is_within != Some(false))
     }
 
     /// For a copy that is about to be promoted.
@@ -113,6 +140,7 @@ impl Table<'_> {
         if self.record.archive.keeps_rows() && self.kept_for(table)?.is_none() {
             self.record.archive.release_all();
         }
+        self.record.archive.release_unknown();
         Ok(())
     }
 }

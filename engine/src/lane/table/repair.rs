@@ -16,7 +16,7 @@ impl Table<'_> {
             return Ok(false);
         };
         let key = plan.shaped().arrow().project(&plan.rows().schema.identity_indices())?;
-        if !plan.can_repair() || key != **keys.schema_ref() {
+        if !plan.can_repair() || key != **keys.schema_ref() || self.may_keep_any(&plan, keys) {
             return Ok(false);
         }
         let stored = self.record.stored().into_iter().map(|(_, table)| table);

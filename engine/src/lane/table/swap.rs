@@ -115,7 +115,10 @@ impl Table<'_> {
             .chain(previous.filter(|_| plan.keeps_past() || record.archive.keeps_rows()))
             .collect();
         self.widen(table, Needs::default(), &succeeded)?;
-        self.carry_kept(table, previous.filter(|_| record.accepts_loss || !has_lost(previous)))?;
+        let (keeper, spared) = (previous.filter(|_| record.accepts_loss || !has_lost(previous)), self.spared(table)?);
+        if spared.is_none() {
+            self.carry_kept(table, keeper)?;
+        }
         let plan = self.plan(table)?;
 
         let (mut gaps, mut history_is_rekeyed, mut latest) = (PerCompanion::default(), false, None);
@@ -152,7 +155,10 @@ impl Table<'_> {
             if salvages { Comparisons::default() } else { self.settled_comparisons(table)? };
         let rows = rows.filter(|(stored, _)| Some(*stored) == previous);
         let versions = versions.filter(|(stored, _)| Some(*stored) == companions.history);
-        let is_amended = rows.as_ref().map_or(Ok(false), |rows| self.amend(table, rows, at))?;
+        let is_amended = rows.as_ref().map_or(Ok(false), |rows| self.amend(table, rows, spared.as_ref(), at))?;
+        if spared.is_some() && !is_amended {
+            self.carry_kept(table, keeper)?;
+        }
         let scan = |(_, found): (_, Comparison)| move |side| found.scan(side);
         let (rows, versions) = (rows.map(scan), versions.map(scan));
         let takeover = Takeover {

@@ -205,6 +205,13 @@ fn a_table_that_is_published_while_it_is_no_partition_brings_no_wrong_row() {
             &[LOADED, "insert into t3 values (0, 1)", "delete from t3 where id = 1", ATTACH],
         ),
         (
+            "it is loaded, emptied and attached",
+            IN_PLACE,
+            &[RANGES],
+            &[LOADED, "insert into t3 values (0, 1)", "delete from t3", "vacuum t3", ATTACH],
+        ),
+        ("it is detached and truncated", COPIED, &[RANGES], &["alter table t detach partition t2", "truncate t2"]),
+        (
             "it is truncated while another has its bounds",
             COPIED,
             &[RANGES, DEFAULT],
@@ -239,4 +246,19 @@ fn rows_that_are_logged_under_the_root_are_told_apart_where_they_can_be() {
     set_up(&pg, UNDER_ROOT);
     let file = "source: { type: postgres, url: '${SOURCE_URL}', publication: dba }\ntables: { '*.t': {} }";
     while_stopped(&pg, &pg.pipeline(file), UNDER_ROOT);
+}
+
+#[test]
+fn heavy_an_attached_partition_that_stays_locked_does_not_stop_the_other_tables() {
+    let pg = Postgres::with(&format!("{RANGES}; {LOADED}; create table other (id int primary key)"));
+    let pipeline = pg.pipeline("tables: { public.t: {}, public.other: {} }");
+    pipeline.once();
+    pg.sql(&format!("{ATTACH}; insert into other values (1)"));
+    let locker = pg.session();
+    locker.sql("begin; lock table t3");
+    let daemon = pipeline.start();
+    daemon.wait_status("the other table has its row", |status| status.find("other").is_some_and(|it| it.rows == 1));
+    locker.sql("commit");
+    daemon.sync();
+    pipeline.assert_replica("t");
 }

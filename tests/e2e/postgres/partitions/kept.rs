@@ -1,6 +1,7 @@
 //! `keep_dropped_partitions`.
 
 use super::RANGES;
+use crate::differences::data_files;
 use crate::support::{Pipeline, Postgres};
 
 const FILE: &str = "defaults: { keep_dropped_partitions: true }\ntables: { '*.t': { changes: true } }";
@@ -48,18 +49,43 @@ fn kept_rows_outlast_truncates_copies_repairs_and_a_lost_slot() {
 }
 
 #[test]
-fn a_table_whose_kept_rows_cannot_be_told_apart_waits_for_an_operator() {
+fn a_copy_leaves_the_kept_rows_where_they_are() {
+    let pg = Postgres::with(&format!(
+        "{RANGES}; create table rest partition of t default; insert into t select n, n from generate_series(13, 19) n"
+    ));
+    let pipeline = pg.pipeline(
+        "tables: { public.t: { keep_dropped_partitions: true } }\nwarehouse: { location: ./warehouse, recluster: false }",
+    );
+    pipeline.once();
+    let files = data_files(&pipeline, "t");
+    let unlogged = |statements: &str| {
+        pg.sql(&format!("select pg_drop_replication_slot('alluvia_shop'); {statements}"));
+        pipeline.once();
+        pipeline.duckdb("select id || '=' || v from t where id < 13 order by id").concat().join(" ")
+    };
+    assert_eq!(unlogged("drop table t1; delete from t where id = 11"), "1=1 2=2 12=12");
+    assert_eq!(unlogged("insert into t values (2, 0)"), "1=1 2=0 12=12");
+    assert!(data_files(&pipeline, "t").is_superset(&files));
+    // Most rows differ, so the copy takes the place of the files.
+    assert_eq!(unlogged("delete from rest; update t set v = 0"), "1=1 2=0 12=0");
+}
+
+#[test]
+fn only_the_kept_rows_that_cannot_be_told_apart_are_lost_and_only_if_an_operator_agrees() {
     let pg = Postgres::with(
-        "create table t (id int primary key) partition by hash (id);
-         create table t1 partition of t for values with (modulus 2, remainder 0);
-         create table t2 partition of t for values with (modulus 2, remainder 1); insert into t select generate_series(1, 9)",
+        "create table t (id int primary key) partition by range (id);
+         create table old partition of t for values from (0) to (10);
+         create table new partition of t for values from (10) to (20) partition by hash (id);
+         create table t1 partition of new for values with (modulus 2, remainder 0);
+         create table t2 partition of new for values with (modulus 2, remainder 1);
+         insert into t select generate_series(9, 19)",
     );
     let pipeline = pg.pipeline(FILE);
     let daemon = pipeline.start_synced();
-    pg.sql("drop table t1");
+    pg.sql("drop table old; drop table t1");
     let stopped = daemon.wait_state("t", "suspended");
-    assert!(stopped.remedy.unwrap().contains("--accept-loss") && stopped.rows == 9);
+    assert!(stopped.remedy.unwrap().contains("--accept-loss") && stopped.rows == 11);
     pipeline.cli(&["reload", "t", "--accept-loss"]).ok();
-    pipeline.assert_replica("t");
+    pipeline.assert_matches("t", "table t union all select 9");
     pipeline.cli(&["verify"]).ok();
 }

@@ -61,6 +61,8 @@ impl Followers {
         };
         if let Some(arrival) = turnover.arrival_of(row.relation) {
             return self.admit_to_arrival(*place, arrival, open).await;
+        } else if turnover.emptied.iter().any(|(leaf, visibility)| *leaf == row.relation && visibility.sees(open.xid)) {
+            return self.pass_over(*place, follower.usage.needs_only_rows).await;
         }
         let is_within = |bounds| row.is_within(bounds, &follower.fingerprint, mapping);
         let mut succeeded = Vec::new();
@@ -102,15 +104,19 @@ impl Followers {
         let Arrival { leaves, visibility, .. } = &turnover.arrivals[arrival];
         // The row may be from before it left, and belong with those that the table keeps of it.
         let has_come_back = || leaves.iter().any(|leaf| turnover.departure_of(leaf.oid).is_some());
-        if !visibility.sees(open.xid) {
-            self.send_arrival(place, arrival, (open.point, open.committed_at)).await?;
-        } else if follower.usage.needs_only_rows && !has_come_back() {
-            return Ok(false);
-        } else {
-            self.diverge(follower.table, Cause::plain("a partition was written to around the time it was attached"))
-                .await?;
+        if visibility.sees(open.xid) {
+            return self.pass_over(place, follower.usage.needs_only_rows && !has_come_back()).await;
         }
-        Ok(true)
+        self.send_arrival(place, arrival, (open.point, open.committed_at)).await.map(|()| true)
+    }
+
+    /// For a row that may be from before its leaf was attached. Says whether it is to be sent.
+    async fn pass_over(&mut self, place: usize, is_allowed: bool) -> Result<bool> {
+        if !is_allowed {
+            let cause = Cause::plain("a partition was written to around the time it was attached");
+            self.diverge(self.all[place].table, cause).await?;
+        }
+        Ok(!is_allowed)
     }
 
     /// Sends what the log has not called for by the horizon, and the partitions if they are others.
