@@ -39,6 +39,6 @@ fn int_to_bigint_writes_only_the_rows_that_differ() {
     let total: serde_json::Value =
         pipeline.pyiceberg("plain", "result = sum(table.scan(row_filter='id < 5').to_arrow()['v'].to_pylist())");
     assert_eq!(total, 6_000_000_000_i64);
-    pipeline.assert_matches_where("past_history", "_is_current", "table past");
+    pipeline.assert_matches_where("past_history", "_is_current = true", "table past");
     pipeline.cli(&["verify"]).ok().says("totals: equal");
 }

@@ -73,7 +73,7 @@ materialized_views: { totals: { sql: 'SELECT v % 3 AS k, count(*) AS n FROM bag 
         }
         before = after;
     }
-    pipeline.assert_matches_where("past_history", "_is_current", "table past");
+    pipeline.assert_matches_where("past_history", "_is_current = true", "table past");
     pipeline.cli(&["verify"]).ok();
     // The others were copied, which would hide a wrong row.
     assert!(in_place > 60, "only {in_place} of 120 were followed in place");
