@@ -1,5 +1,6 @@
 //! Giving a lane's copies what they need next: to be followed, a snapshot, or one of a bounded set of workers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,16 +54,18 @@ impl<'a> Copies<'a> {
         if tables.copy_queue().is_empty() {
             self.examiner.rest();
         }
-        let mut follow = Vec::new();
+        let (mut follow, mut names) = (Vec::new(), BTreeSet::new());
         for id in tables.copy_queue().unrequested() {
             let mut table = tables.table(id)?;
             let Some(wanted) = table.request_copy()? else { continue };
+            names.insert(table.record().target.clone());
             match table.examine(&wanted) {
                 Some(step) => self.carry_over(step),
                 None => follow.push(wanted),
             }
         }
         if !follow.is_empty() {
+            self.env.sink.reserve_ahead(names)?;
             tables.stream().request(Request::Follow(follow));
         }
         if !self.is_snapshotting {

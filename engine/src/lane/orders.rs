@@ -68,7 +68,11 @@ impl<'a> Orders<'a> {
                 self.reloads.push((reloads, reply));
                 tables.stream_mut().hurry();
             }
-            Instruction::Verify(reply) => self.verifications.push(Verification { reply, failed_attempts: 0 }),
+            Instruction::Verify(reply) => {
+                // A repair goes by the writer's rows, so they must be the ones that readers see.
+                self.env.sink.check_all_tables();
+                self.verifications.push(Verification { reply, failed_attempts: 0 });
+            }
             Instruction::Repair(repairs, reply) => self.repairs.push((repairs, reply)),
         }
         Ok(())

@@ -24,7 +24,7 @@ use crate::observed::{TargetStatus, seconds_since};
 use crate::record::Record;
 use crate::status::table_states;
 
-/// Not every commit is counted, so the warehouse is looked at this often anyway.
+/// Not every commit is counted, and another engine's is not, so all tables are looked at this often anyway.
 const LONGEST_REST: Duration = Duration::from_secs(60);
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -59,6 +59,8 @@ pub struct Follower {
     /// What the target has been given since it was opened.
     given: BTreeMap<String, Given>,
     held: BTreeMap<String, Held>,
+    /// The last checkpoint if the target has all of it, and when its tables were last all read.
+    delivered: Option<(Checkpoint, Instant)>,
 }
 
 #[derive(PartialEq)]
@@ -118,6 +120,7 @@ impl Follower {
             target,
             given,
             held,
+            delivered: None,
         }
     }
 
@@ -211,11 +214,15 @@ impl Follower {
             Some(target) => target,
             None => {
                 self.given.clear();
+                self.delivered = None;
                 self.open()?
             }
         };
         let (began, commits) = (now(), *self.commits.borrow());
-        let checkpoint = self.warehouse.checkpoint()?;
+        let (earlier, read_at) = self.delivered.take().filter(|(_, at)| at.elapsed() < LONGEST_REST).unzip();
+        let read_at = read_at.unwrap_or_else(Instant::now);
+        let checkpoint = self.warehouse.checkpoint_after(earlier.as_ref())?;
+        drop(earlier);
         let outcome = checkpoint.as_ref().map_or(Ok(Outcome::Idle), |it| self.deliver(&mut *target, it, began))?;
         self.pin_marks(&*target, checkpoint.as_ref(), &[]);
         self.target = Some(target);
@@ -229,12 +236,13 @@ impl Follower {
         let errors = self.held.iter().take(SHOWN_TABLES).map(|(table, held)| format!("{table}: {}", held.error));
         let more = (self.held.len() > SHOWN_TABLES).then(|| format!("and {} more", self.held.len() - SHOWN_TABLES));
         *self.progress.lock() = Progress {
-            checkpoint: checkpoint.map(|checkpoint| checkpoint.sequence),
+            checkpoint: checkpoint.as_ref().map(|checkpoint| checkpoint.sequence),
             commits: Some(commits),
             behind_since: (*self.commits.borrow() != commits).then_some(began),
             held_since: self.held.values().map(|held| held.since).min(),
             error: Some(errors.chain(more).join("; ")).filter(|errors| !errors.is_empty()),
         };
+        self.delivered = checkpoint.filter(|_| self.held.is_empty()).map(|checkpoint| (checkpoint, read_at));
         Ok(outcome)
     }
 

@@ -7,7 +7,6 @@ mod sql;
 mod sqlite;
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use alluvia_model::{Error, ErrorKind, Result};
 pub use postgres::Postgres;
@@ -17,7 +16,7 @@ pub use sql::{Database, SqlCatalog};
 pub use sqlite::Sqlite;
 
 use crate::format::TableMetadata;
-use crate::storage;
+use crate::names::CHECKPOINT_TABLE;
 
 /// Each table's current metadata file, by the table's name.
 pub type Pointers = BTreeMap<String, String>;
@@ -40,16 +39,32 @@ pub enum CommitFailure {
     Unknown(Error),
 }
 
-/// A commit need not look at a table that it leaves alone, until a file is missing: another engine may have replaced
-/// that file. The pipeline then starts again from the checkpoint, rather than copy the table.
-#[derive(Default)]
-struct Damages(AtomicU64);
+/// One commit.
+pub struct Move<'a> {
+    /// Where the tables must still be. One that is not here must have no pointer, or be marked as this pipeline's.
+    pub expected: &'a Pointers,
+    pub next: &'a Pointers,
+    pub contents: &'a Contents,
+    /// Whether all of `expected` must be checked, and not only the tables that move.
+    pub checks_all: bool,
+}
 
-impl Damages {
-    /// Whether a file has been found damaged since the last call.
-    fn take_news(&self) -> bool {
-        let damages = storage::damages();
-        self.0.swap(damages, Ordering::Relaxed) != damages
+/// The catalog as of one commit.
+pub trait CatalogView {
+    fn checkpoint(&self) -> Option<&str>;
+
+    /// `_checkpoint` and at least the tables of `recorded`, which has their files as that checkpoint does. A table is
+    /// later only if another engine has changed it.
+    fn pointers(self: Box<Self>, recorded: &Pointers) -> Result<Pointers>;
+}
+
+impl CatalogView for Pointers {
+    fn checkpoint(&self) -> Option<&str> {
+        self.get(CHECKPOINT_TABLE).map(String::as_str)
+    }
+
+    fn pointers(self: Box<Self>, _: &Pointers) -> Result<Pointers> {
+        Ok(*self)
     }
 }
 
@@ -77,15 +92,10 @@ pub trait Catalog: std::fmt::Display + Send + Sync {
     /// Fails if the catalog cannot be reached, or is known to refuse writes. Changes nothing.
     fn check(&self) -> Result<()>;
 
-    /// `_checkpoint` and the wanted tables, as of one commit; a table is later only if another engine has changed it.
-    fn pointers_of(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Pointers>;
+    fn view(&self) -> Result<Box<dyn CatalogView + '_>>;
 
-    fn pointers(&self) -> Result<Pointers> {
-        self.pointers_of(&|_| true)
-    }
-
-    /// The metadata files that other engines find, under any name. It may leave out our tables that are not wanted.
-    fn all_metadata(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<String>>;
+    /// The metadata files that other engines find, under any name. It may leave out these tables of ours.
+    fn all_metadata(&self, unwanted: &[&str]) -> Result<Vec<String>>;
 
     /// Fails if the name belongs to a table that this pipeline did not make.
     fn check_free(&self, table: &str) -> Result<()>;
@@ -99,16 +109,9 @@ pub trait Catalog: std::fmt::Display + Send + Sync {
     /// Makes the outcome of every earlier commit final, durable and whole. Its writer may have stopped at any point.
     fn recover(&self, grant: &Grant) -> Result<()>;
 
-    /// Moves all of `next` at once, if the lease is still this grant's and each of its tables is still where
-    /// `expected` says. One that is not in `expected` must have no pointer, or be marked as this pipeline's. It may also
-    /// fail for another table of `expected` that has moved, and does so once a file has been found damaged.
-    fn commit(
-        &self,
-        grant: &Grant,
-        expected: &Pointers,
-        next: &Pointers,
-        contents: &Contents,
-    ) -> Result<(), CommitFailure>;
+    /// Moves all the tables at once, if the lease is still this grant's and each of them is where it is expected. It may
+    /// also fail for another table that is not.
+    fn commit(&self, grant: &Grant, change: &Move<'_>) -> Result<(), CommitFailure>;
 
     /// Whoever took the lease last.
     fn lease(&self) -> Result<Option<Grant>>;

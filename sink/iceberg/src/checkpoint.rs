@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::parts::{Parts, Texts};
-use crate::catalog::Pointers;
+use crate::catalog::{Catalog, Pointers};
 use crate::format::TableMetadata;
 use crate::member::MemberRecord;
 use crate::names::{CHECKPOINT_TABLE, version_hint};
@@ -114,6 +114,11 @@ impl TableRecord {
 }
 
 impl Record {
+    /// Where it has the wanted tables.
+    pub fn pointers(&self, is_wanted: &dyn Fn(&TableRecord) -> bool) -> Pointers {
+        self.tables.iter().filter(|it| is_wanted(it)).map(|it| (it.name.clone(), it.metadata.clone())).collect()
+    }
+
     pub fn store_in(&self, metadata: &mut TableMetadata) -> Result<()> {
         metadata.properties.insert(FORMAT_PROPERTY.to_owned(), FORMAT_VERSION.to_owned());
         metadata.properties.insert(RECORD_PROPERTY.to_owned(), serde_json::to_string(self).map_err(Error::bug)?);
@@ -176,12 +181,16 @@ impl Head {
     }
 
     /// May leave out the pointers of the tables that are not wanted.
-    pub fn read(warehouse: &Warehouse, is_wanted: &dyn Fn(&str) -> bool, wanted: Wanted) -> Result<Option<Self>> {
+    pub fn read(
+        warehouse: &Warehouse,
+        is_wanted: &dyn Fn(&TableRecord) -> bool,
+        wanted: Wanted,
+    ) -> Result<Option<Self>> {
         let (mut failed_at, mut was_written) = (None, false);
         loop {
-            let pointers = warehouse.open_catalog()?.map(|catalog| catalog.pointers_of(is_wanted));
-            let pointers = pointers.transpose()?.unwrap_or_default();
-            let Some(location) = pointers.get(CHECKPOINT_TABLE) else {
+            let catalog = warehouse.open_catalog()?;
+            let view = catalog.as_deref().map(Catalog::view).transpose()?;
+            let Some((location, view)) = view.and_then(|view| Some((view.checkpoint()?.to_owned(), view))) else {
                 if was_written {
                     return Err(forgotten(warehouse));
                 }
@@ -190,13 +199,16 @@ impl Head {
                 was_written = storage::size(&hint)?.is_some();
                 if was_written { continue } else { return Ok(None) }
             };
-            check_place(warehouse, location)?;
-            match Self::at(location, wanted) {
-                Ok(head) => return Ok(Some(Self { pointers, ..head })),
+            check_place(warehouse, &location)?;
+            // Before the tables, of which there may be so many that this file is pruned meanwhile.
+            match Self::at(&location, wanted) {
+                Ok(head) => {
+                    return Ok(Some(Self { pointers: view.pointers(&head.record.pointers(is_wanted))?, ..head }));
+                }
                 Err(error) if error.kind == ErrorKind::Fatal => return Err(error),
-                Err(error) if failed_at.as_ref() == Some(location) => return Err(lost(error)),
+                Err(error) if failed_at.as_ref() == Some(&location) => return Err(lost(error)),
                 // Later commits may have pruned it since the catalog was read.
-                Err(_) => failed_at = Some(location.clone()),
+                Err(_) => failed_at = Some(location),
             }
         }
     }
@@ -240,29 +252,36 @@ pub struct Checkpoint {
 struct Unparsed {
     record: TableRecord,
     metadata: Result<Bytes>,
+    /// The checkpoint's own location for it, where `record` has the catalog's.
+    recorded: String,
     /// Shared by the views of its members, which would otherwise each read all its manifests.
     whole: OnceLock<TableView>,
 }
 
 impl Unparsed {
     fn new(record: TableRecord, metadata: Result<Bytes>) -> Self {
-        Self { record, metadata, whole: OnceLock::new() }
+        Self { recorded: record.metadata.clone(), record, metadata, whole: OnceLock::new() }
     }
 }
 
 impl Checkpoint {
-    pub(crate) fn read(warehouse: &Warehouse) -> Result<Option<Self>> {
-        let Some(Head { pointers, record, engine, .. }) = Head::read(warehouse, &|_| true, Wanted::All)? else {
-            return Ok(None);
+    /// The tables that no commit has written since `earlier` are taken from that.
+    pub(crate) fn read(warehouse: &Warehouse, earlier: Option<&Self>) -> Result<Option<Self>> {
+        let known = |record: &TableRecord| {
+            earlier?.tables.get(&record.name).filter(|it| it.recorded == record.metadata && it.metadata.is_ok())
         };
-        let tables =
-            parallel_map(record.tables, storage::readers(&warehouse.root().to_string_lossy()), |mut record| {
-                let metadata = record.current(&pointers).and_then(|location| {
-                    record.metadata.clone_from(location);
-                    storage::read(location)
-                });
-                Ok((record.name.clone(), Unparsed::new(record, metadata)))
-            })?;
+        let head = Head::read(warehouse, &|record| known(record).is_none(), Wanted::All)?;
+        let Some(Head { pointers, record, engine, .. }) = head else { return Ok(None) };
+        let tables = parallel_map(record.tables, storage::readers(&warehouse.root().to_string_lossy()), |record| {
+            let (location, metadata) = match (known(&record), record.current(&pointers)) {
+                (Some(known), _) => (known.record.metadata.clone(), known.metadata.clone()),
+                (None, Ok(location)) => (location.clone(), storage::read(location)),
+                (None, Err(error)) => (record.metadata.clone(), Err(error)),
+            };
+            let mut table = Unparsed::new(record, metadata);
+            table.record.metadata = location;
+            Ok((table.record.name.clone(), table))
+        })?;
         let Record { sequence, committed_at, state, .. } = record;
         let state = State { root: state, parts: engine.into() };
         Ok(Some(Self { sequence, committed_at, state, tables: Arc::new(tables.into_iter().collect()) }))

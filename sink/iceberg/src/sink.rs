@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use alluvia_model::{Batches, Error, Result, TableRef, TableSpec};
+use alluvia_model::{Batches, Error, ErrorKind, Result, TableRef, TableSpec};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
@@ -15,6 +16,8 @@ use crate::lease::Lease;
 use crate::ledger::{Cut, Ledger};
 use crate::names::{Folders, check_table_name};
 use crate::optimize::{Effort, Optimizer};
+use crate::storage::REQUESTS;
+use crate::threads::parallel_map;
 use crate::view::TableStats;
 
 /// After a failed commit it must be dropped with all its writers; the next one starts from the last checkpoint.
@@ -27,8 +30,10 @@ struct Shared {
     optimizer: Optimizer,
     committer: Committer,
     ledger: Mutex<Ledger>,
-    /// Two members of one table must not both ask the catalog to make it.
-    reserving: Mutex<()>,
+    /// The names that were reserved ahead. It is held while the catalog is asked, since two members of one table must
+    /// not both ask it to make that.
+    reserved: Mutex<BTreeSet<String>>,
+    checks_all: AtomicBool,
     folders: Folders,
     index_folder: PathBuf,
     lease: Arc<Lease>,
@@ -55,8 +60,8 @@ impl Sink {
             .iter()
             .filter_map(|(table, it)| Some((*table, it.progress.as_ref().or(it.visible.as_ref())?)));
         IndexStore::sweep(&index_folder, versions.map(|(table, version)| (table, &*version.shape)))?;
-        let (ledger, reserving) = (ledger.into(), Mutex::default());
-        Ok(Self(Arc::new(Shared { optimizer, committer, ledger, reserving, folders, index_folder, lease })))
+        let (ledger, (reserved, checks_all)) = (ledger.into(), Default::default());
+        Ok(Self(Arc::new(Shared { optimizer, committer, ledger, reserved, checks_all, folders, index_folder, lease })))
     }
 
     pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -78,12 +83,38 @@ impl Sink {
     /// Makes sure that the pipeline may write a table of this name.
     pub(crate) fn reserve(&self, name: &str) -> Result<()> {
         check_table_name(name)?;
-        let (_turn, catalog) = (self.0.reserving.lock(), self.0.lease.warehouse.catalog()?);
+        let (mut reserved, catalog) = (self.0.reserved.lock(), self.0.lease.warehouse.catalog()?);
+        if reserved.remove(name) {
+            return Ok(());
+        }
         let is_new = self.ledger().published(name).next().is_none();
         if is_new {
             catalog.check_free(name)?;
         }
         self.0.folders.reserve(&*catalog, name).map(drop)
+    }
+
+    /// Has a REST catalog make these tables side by side, which [`crate::Writer::create`] would do one by one. That is
+    /// left to report a name that cannot be had.
+    pub fn reserve_ahead(&self, names: BTreeSet<String>) -> Result<()> {
+        let Shared { lease, folders, reserved, .. } = &*self.0;
+        if !lease.warehouse.place.is_rest() {
+            return Ok(());
+        }
+        let (mut reserved, catalog) = (reserved.lock(), lease.warehouse.catalog()?);
+        reserved.retain(|name| !names.contains(name));
+        let names = names.into_iter().filter(|name| check_table_name(name).is_ok()).collect();
+        let made = parallel_map(names, REQUESTS, |name: String| match folders.reserve(&*catalog, &name) {
+            Err(error) if error.kind == ErrorKind::Transient => Err(error),
+            made => Ok(made.is_ok().then_some(name)),
+        })?;
+        reserved.extend(made.into_iter().flatten());
+        Ok(())
+    }
+
+    /// Calls for a commit that fails if another engine has changed any table, even one that the commit leaves alone.
+    pub fn check_all_tables(&self) {
+        self.0.checks_all.store(true, Ordering::Relaxed);
     }
 
     /// Published or not.
@@ -148,12 +179,14 @@ impl Sink {
     pub fn seal(&self, state: StateChange) -> Result<oneshot::Receiver<Result<()>>> {
         let (tables, unpublished, cuts_with_rewrites) = self.ledger().seal();
         self.0.optimizer.seal(self.0.committer.has_expired_snapshots(), cuts_with_rewrites);
-        self.0.committer.submit(Seal { tables, unpublished, state })
+        let checks_all = self.0.checks_all.swap(false, Ordering::Relaxed);
+        self.0.committer.submit(Seal { tables, unpublished, state, checks_all })
     }
 
-    /// Whether a seal now would publish more than the engine's state.
+    /// Whether a seal now would do more than store the engine's state.
     pub fn has_changes(&self) -> bool {
-        self.ledger().has_changes() || self.0.committer.has_expired_snapshots()
+        let Shared { committer, checks_all, .. } = &*self.0;
+        self.ledger().has_changes() || committer.has_expired_snapshots() || checks_all.load(Ordering::Relaxed)
     }
 
     pub fn set_effort(&self, effort: Effort) {

@@ -56,7 +56,13 @@ impl Warehouse {
 
     /// Every table as of one commit; `None` before the first.
     pub fn checkpoint(&self) -> Result<Option<Checkpoint>> {
-        Checkpoint::read(self)
+        Checkpoint::read(self, None)
+    }
+
+    /// As [`Self::checkpoint`], with no request for the tables that no commit has written since an earlier one. So it
+    /// lacks what another engine has done to those meanwhile.
+    pub fn checkpoint_after(&self, earlier: Option<&Checkpoint>) -> Result<Option<Checkpoint>> {
+        Checkpoint::read(self, earlier)
     }
 
     /// That of [`Self::checkpoint`], with no table's files read.

@@ -9,6 +9,9 @@
 //! loaded. So a writer that has lost the lease can at worst repeat what its successor has done. Each commit leaves its
 //! mark in the table, so after a lost reply one look tells whether it landed. What another engine committed between the
 //! ledger and the table is set aside, like a rollback: the prepared snapshot is a whole table, and needs none of it.
+//!
+//! Every commit reads the ledger, so it must not grow with the tables. A table takes a copy of its entry when it is
+//! brought to it, and the ledger lets go of an entry only after it has seen that copy.
 
 mod client;
 mod ledger;
@@ -22,13 +25,13 @@ use std::fmt::{self, Display};
 use alluvia_model::{Error, ErrorKind, Result};
 use client::{ATTEMPTS, Client};
 use itertools::Itertools;
-use ledger::{Entry, Ledger, Properties};
+use ledger::{Edit, Entry, Ledger};
 use serde_json::{Value, json};
 use tables::{Loaded, Tables, listed_name};
 
 use super::{
-    Catalog, CatalogConfig, CommitFailure, Contents, Damages, Grant, Mailbox, Pointers, changed_by_another, fenced,
-    not_ours,
+    Catalog, CatalogConfig, CatalogView, CommitFailure, Contents, Grant, Mailbox, Move, Pointers, changed_by_another,
+    fenced, not_ours,
 };
 use crate::format::TableMetadata;
 use crate::names::CHECKPOINT_TABLE;
@@ -38,7 +41,11 @@ use crate::threads::parallel_map;
 pub struct RestCatalog {
     tables: Tables,
     mailbox: mailbox::Files,
-    damages: Damages,
+}
+
+struct View<'a> {
+    catalog: &'a RestCatalog,
+    ledger: Ledger,
 }
 
 /// One table's share of a commit.
@@ -59,7 +66,7 @@ impl RestCatalog {
     /// Makes no request. `root` is the pipeline's folder.
     pub fn new(config: &CatalogConfig, pipeline: &str, root: &str) -> Result<Self> {
         let tables = Tables { client: Client::new(config)?, namespace: pipeline.to_owned(), root: root.to_owned() };
-        Ok(Self { tables, mailbox: mailbox::Files::new(root), damages: Damages::default() })
+        Ok(Self { tables, mailbox: mailbox::Files::new(root) })
     }
 
     fn held(&self, grant: &Grant) -> Result<Ledger> {
@@ -74,14 +81,9 @@ impl RestCatalog {
         })
     }
 
-    fn prepare(
-        &self,
-        grant: &Grant,
-        expected: &Pointers,
-        next: &Pointers,
-        contents: &Contents,
-    ) -> Result<(Ledger, Vec<Step>)> {
-        let others = self.damages.take_news().then(|| expected.keys()).into_iter().flatten();
+    fn prepare(&self, grant: &Grant, change: &Move<'_>) -> Result<(Ledger, Vec<Step>)> {
+        let &Move { expected, next, contents, checks_all } = change;
+        let others = checks_all.then(|| expected.keys()).into_iter().flatten();
         let names = next.keys().chain(others).filter(|it| *it != CHECKPOINT_TABLE).unique().cloned().collect();
         let tables = self.load_all(names)?;
         let ledger = self.held(grant)?;
@@ -89,21 +91,33 @@ impl RestCatalog {
             return Err(changed_by_another(CHECKPOINT_TABLE));
         }
         let steps = parallel_map(tables, REQUESTS, |(name, table)| {
-            let found = ledger.entry(&name).zip(table.as_ref());
+            let is_at = |location: &String| {
+                let found = table.as_ref().and_then(|table| Some((ledger.entry_for(&name, table, location)?, table)));
+                found.is_some_and(|(entry, table)| entry.is_at(table, location))
+            };
             // A restored checkpoint does not know the tables that were made after it, and replaces them.
-            let is_as_expected =
-                expected.get(&name).is_none_or(|it| found.is_some_and(|(entry, table)| entry.is_at(table, it)));
+            let is_as_expected = expected.get(&name).is_none_or(is_at);
             let base = table.filter(|table| is_as_expected && table.is_made_for(&name));
             let base = base.ok_or_else(|| changed_by_another(&name))?;
-            let Some(entry) = next.get(&name).map(|metadata| Entry::upon(&base, metadata)) else { return Ok(None) };
+            let Some(metadata) = next.get(&name) else { return Ok(None) };
+            let entry = Entry::upon(&base, metadata, ledger.next_sequence());
             Ok(Some(Step { change: entry.change(&base, contents)?, name, entry, base }))
         })?;
         Ok((ledger, steps.into_iter().flatten().collect()))
     }
 
+    /// The tables whose entries this commit takes out of the ledger. One that cannot be loaded just now keeps its own.
+    fn settled(&self, ledger: &Ledger, next: &Pointers) -> Result<Vec<String>> {
+        let settled = parallel_map(ledger.surplus(next), REQUESTS, |(name, entry)| {
+            let copy = self.tables.load(&name).ok().flatten().and_then(|table| Entry::copied_to(&table));
+            Ok((copy == Some(entry)).then_some(name))
+        })?;
+        Ok(settled.into_iter().flatten().collect())
+    }
+
     /// Changes the ledger, if nobody else has. Sending the same commit twice lands it once.
-    fn publish(&self, ledger: &Ledger, properties: &Properties, steps: &[Step]) -> Result<Published, CommitFailure> {
-        let (client, (change, head)) = (&self.tables.client, ledger.change(properties));
+    fn publish(&self, ledger: &Ledger, edit: &Edit, steps: &[Step]) -> Result<Published, CommitFailure> {
+        let (client, (change, head)) = (&self.tables.client, ledger.change(edit));
         let (mut attempt, mut may_land_yet) = (0, false);
         loop {
             attempt += 1;
@@ -171,6 +185,24 @@ impl RestCatalog {
     }
 }
 
+impl CatalogView for View<'_> {
+    fn checkpoint(&self) -> Option<&str> {
+        self.ledger.checkpoint()
+    }
+
+    fn pointers(self: Box<Self>, recorded: &Pointers) -> Result<Pointers> {
+        let Self { catalog, ledger } = *self;
+        let tables = catalog.load_all(recorded.keys().cloned().collect())?;
+        let pointer = |(name, table): (String, Option<Loaded>)| {
+            let found = table.and_then(|table| Some((ledger.entry_for(&name, &table, &recorded[&name])?, table)));
+            let Some((entry, table)) = found else { return Ok(None) };
+            Ok(entry.present_pointer(&table)?.map(|it| (name, it)))
+        };
+        let pointers = parallel_map(tables, storage::readers(&catalog.tables.root), pointer)?.into_iter().flatten();
+        Ok(pointers.chain(ledger.checkpoint().map(|file| (CHECKPOINT_TABLE.to_owned(), file.to_owned()))).collect())
+    }
+}
+
 impl Display for RestCatalog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.tables.client.fmt(f)
@@ -198,20 +230,13 @@ impl Catalog for RestCatalog {
         if reply.is(&[401, 403]) { Err(self.tables.client.failed("commit", &reply)) } else { Ok(()) }
     }
 
-    fn pointers_of(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Pointers> {
-        let Some(ledger) = Ledger::read(&self.tables)? else { return Ok(Pointers::new()) };
-        let entries = ledger.entries();
-        let tables = self.load_all(entries.keys().filter(|name| is_wanted(name)).cloned().collect())?;
-        let tables = tables.into_iter().filter_map(|(name, table)| Some((name, table?))).collect();
-        let pointer =
-            |(name, table): (String, Loaded)| Ok(entries[&name].present_pointer(&table)?.map(|it| (name, it)));
-        let pointers = parallel_map(tables, storage::readers(&self.tables.root), pointer)?.into_iter().flatten();
-        Ok(pointers.chain(ledger.checkpoint().map(|file| (CHECKPOINT_TABLE.to_owned(), file.to_owned()))).collect())
+    fn view(&self) -> Result<Box<dyn CatalogView + '_>> {
+        let Some(ledger) = Ledger::read(&self.tables)? else { return Ok(Box::new(Pointers::new())) };
+        Ok(Box::new(View { catalog: self, ledger }))
     }
 
-    fn all_metadata(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
-        let ours = Ledger::read(&self.tables)?.map(|ledger| ledger.entries()).unwrap_or_default();
-        let unwanted: HashSet<_> = ours.keys().filter(|name| !is_wanted(name)).map(|name| listed_name(name)).collect();
+    fn all_metadata(&self, unwanted: &[&str]) -> Result<Vec<String>> {
+        let unwanted: HashSet<_> = unwanted.iter().map(|name| listed_name(name)).collect();
         let names = self.tables.names()?.into_iter().filter(|name| !unwanted.contains(name));
         let tables = parallel_map(names.collect(), REQUESTS, |name| match self.tables.load(&name) {
             Err(error) if error.kind == ErrorKind::Recopy => Ok(None),
@@ -237,7 +262,7 @@ impl Catalog for RestCatalog {
     fn recover(&self, grant: &Grant) -> Result<()> {
         let ledger = self.held(grant)?;
         // After this change, a commit that is still on its way cannot land.
-        let Published { head, .. } = self.publish(&ledger, &Properties::new(), &[])?;
+        let Published { head, .. } = self.publish(&ledger, &Edit::default(), &[])?;
         let roll = |(name, entry): (String, Entry)| match self.roll_forward(head, &name, &entry, None) {
             // Loading the table finds that too, and has it copied again.
             Err(error) if error.kind == ErrorKind::Recopy => Ok(()),
@@ -246,19 +271,14 @@ impl Catalog for RestCatalog {
         parallel_map(ledger.entries().into_iter().collect(), REQUESTS, roll).map(drop)
     }
 
-    fn commit(
-        &self,
-        grant: &Grant,
-        expected: &Pointers,
-        next: &Pointers,
-        contents: &Contents,
-    ) -> Result<(), CommitFailure> {
+    fn commit(&self, grant: &Grant, change: &Move<'_>) -> Result<(), CommitFailure> {
         let as_passing =
             |error: Error| if error.kind == ErrorKind::Recopy { Error::transient(error.cause.what) } else { error };
-        let (ledger, steps) =
-            self.prepare(grant, expected, next, contents).map_err(as_passing).map_err(CommitFailure::Refused)?;
-        let properties = Ledger::committing(&next[CHECKPOINT_TABLE], steps.iter().map(|it| (&it.name, &it.entry)));
-        let Published { head, is_whole } = self.publish(&ledger, &properties, &steps)?;
+        let (ledger, steps) = self.prepare(grant, change).map_err(as_passing).map_err(CommitFailure::Refused)?;
+        let settled = self.settled(&ledger, change.next).map_err(CommitFailure::Refused)?;
+        let entries = steps.iter().map(|it| (&it.name, &it.entry));
+        let edit = Edit::committing(&change.next[CHECKPOINT_TABLE], entries, &settled);
+        let Published { head, is_whole } = self.publish(&ledger, &edit, &steps)?;
         let roll = |Step { name, entry, base, change }| self.roll_forward(head, &name, &entry, Some((base, change)));
         let rolled = if is_whole { Ok(()) } else { parallel_map(steps, REQUESTS, roll).map(drop) };
         rolled.map_err(as_passing).map_err(CommitFailure::Unknown)
@@ -273,7 +293,7 @@ impl Catalog for RestCatalog {
         if ledger.grant().as_ref() != previous {
             return Ok(false);
         }
-        match self.publish(&ledger, &Ledger::granting(grant), &[]).map_err(Error::from) {
+        match self.publish(&ledger, &Edit::granting(grant), &[]).map_err(Error::from) {
             Err(error) if error.kind == ErrorKind::Fenced => Ok(false),
             published => {
                 published.and_then(|_| self.mailbox.clear_before(previous.map_or(0, |it| it.token))).map(|()| true)

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 
 use super::{
-    Catalog, CommitFailure, Contents, Damages, Grant, Mailbox, Pointers, changed_by_another, fenced, not_ours,
+    Catalog, CatalogView, CommitFailure, Grant, Mailbox, Move, Pointers, changed_by_another, fenced, not_ours,
 };
 
 /// A commit also looks at so many tables that it leaves alone, in turn, to notice what another engine does to them.
@@ -62,7 +62,6 @@ pub struct SqlCatalog<D> {
     database: Mutex<D>,
     name: String,
     pipeline: String,
-    damages: Damages,
     /// The last table that was checked in its turn.
     checked: Mutex<String>,
 }
@@ -77,8 +76,8 @@ fn pairs(rows: Vec<Vec<String>>) -> impl Iterator<Item = (String, String)> {
 
 impl<D: Database> SqlCatalog<D> {
     pub fn new(database: D, pipeline: &str) -> Self {
-        let (damages, checked) = Default::default();
-        Self { name: database.to_string(), database: database.into(), pipeline: pipeline.to_owned(), damages, checked }
+        let checked = Mutex::default();
+        Self { name: database.to_string(), database: database.into(), pipeline: pipeline.to_owned(), checked }
     }
 
     pub fn database(&self) -> Result<MutexGuard<'_, D>> {
@@ -114,8 +113,8 @@ impl<D: Database> SqlCatalog<D> {
     }
 
     /// Those that this commit looks at, whether or not it changes them.
-    fn in_turn<'a>(&self, expected: &'a Pointers) -> Vec<&'a String> {
-        let count = if self.damages.take_news() { expected.len() } else { expected.len().min(CHECKED_IN_TURN) };
+    fn in_turn<'a>(&self, expected: &'a Pointers, checks_all: bool) -> Vec<&'a String> {
+        let count = if checks_all { expected.len() } else { expected.len().min(CHECKED_IN_TURN) };
         let mut checked = self.checked.lock();
         let later = expected.range::<str, _>((Bound::Excluded(checked.as_str()), Bound::Unbounded));
         let names: Vec<_> = later.chain(expected).map(|(name, _)| name).take(count).collect();
@@ -146,11 +145,12 @@ impl<D: Database> Catalog for SqlCatalog<D> {
         self.database()?.check_writable()
     }
 
-    fn pointers_of(&self, _: &dyn Fn(&str) -> bool) -> Result<Pointers> {
-        Ok(pairs(self.database()?.rows(POINTERS, &[&self.pipeline])?).collect())
+    fn view(&self) -> Result<Box<dyn CatalogView + '_>> {
+        let pointers: Pointers = pairs(self.database()?.rows(POINTERS, &[&self.pipeline])?).collect();
+        Ok(Box::new(pointers))
     }
 
-    fn all_metadata(&self, _: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
+    fn all_metadata(&self, _: &[&str]) -> Result<Vec<String>> {
         let sql = "SELECT metadata_location FROM iceberg_tables WHERE metadata_location IS NOT NULL";
         Ok(self.database()?.rows(sql, &[])?.concat())
     }
@@ -166,8 +166,9 @@ impl<D: Database> Catalog for SqlCatalog<D> {
         self.database()?.flush()
     }
 
-    fn commit(&self, grant: &Grant, expected: &Pointers, next: &Pointers, _: &Contents) -> Result<(), CommitFailure> {
-        let checked: BTreeMap<_, _> = next.keys().chain(self.in_turn(expected)).map(|name| (name, "")).collect();
+    fn commit(&self, grant: &Grant, &Move { expected, next, checks_all, .. }: &Move<'_>) -> Result<(), CommitFailure> {
+        let checked: BTreeMap<_, _> =
+            next.keys().chain(self.in_turn(expected, checks_all)).map(|name| (name, "")).collect();
         let (moved, new): (BTreeMap<_, _>, BTreeMap<_, _>) = next.iter().partition(|it| expected.contains_key(it.0));
         self.transaction(|database| {
             self.hold(database, grant)?;

@@ -26,7 +26,7 @@ pub use relocate::Relocated;
 use state::State;
 use tokio::sync::oneshot;
 
-use crate::catalog::{Catalog, CommitFailure, Contents, Pointers};
+use crate::catalog::{Catalog, CommitFailure, Contents, Move, Pointers};
 use crate::checkpoint::StateChange;
 use crate::clock::Clock;
 use crate::files::StoredFile;
@@ -56,6 +56,8 @@ pub struct Seal {
     /// Every unpublished generation and every withheld version, changed or not.
     pub unpublished: Vec<Update>,
     pub state: StateChange,
+    /// Whether to look for what another engine has done to the tables that do not change.
+    pub checks_all: bool,
 }
 
 /// A generation as the last checkpoint has it.
@@ -92,6 +94,7 @@ struct Draft {
     metadata: Vec<Held>,
     /// Of the published metadata files. Those that an engine may find by their number are written last.
     contents: Contents,
+    checks_all: bool,
     data: Vec<Arc<StoredFile>>,
     /// Besides those of the files.
     folders: BTreeSet<String>,
@@ -175,7 +178,8 @@ fn land(lease: &Lease, catalog: &dyn Catalog, draft: &Draft, expected: &Pointers
     parallel_map(numbered, storage::readers(&lease.root), |(location, bytes)| storage::replace(location, bytes))?;
     storage::sync(on_disk)?;
 
-    let outcome = match catalog.commit(lease.grant(), expected, moved, &draft.contents) {
+    let change = Move { expected, next: moved, contents: &draft.contents, checks_all: draft.checks_all };
+    let outcome = match catalog.commit(lease.grant(), &change) {
         Err(CommitFailure::Refused(error)) => return Err(error),
         Err(CommitFailure::Unknown(error)) => Err(error),
         Ok(()) => Ok(()),

@@ -39,26 +39,26 @@ pub struct Relocated {
 /// The checkpoint that the files have.
 struct Found {
     head: Head,
-    /// The catalog's, if it is at that checkpoint.
-    pointers: Option<Pointers>,
+    /// Whether the catalog is at that checkpoint.
+    is_listed: bool,
 }
 
 impl Found {
     /// The catalog's checkpoint if its file is here, and else the last one that the files know of.
-    fn under(root: &str, pointers: &Pointers, wanted: Wanted) -> Result<Self> {
+    fn under(root: &str, listed: Option<&str>, wanted: Wanted) -> Result<Self> {
         let folder = format!("{root}/{CHECKPOINT_TABLE}");
-        let listed = pointers.get(CHECKPOINT_TABLE).map(|it| format!("{folder}/metadata/{}", storage::split(it).1));
-        let (location, pointers) = match listed {
-            Some(location) if storage::size(&location)?.is_some() => (location, Some(pointers.clone())),
+        let listed = listed.map(|it| format!("{folder}/metadata/{}", storage::split(it).1));
+        let (location, is_listed) = match listed {
+            Some(location) if storage::size(&location)?.is_some() => (location, true),
             _ => {
                 let (hint, _) = storage::find(&version_hint(&folder))?.ok_or_else(|| {
                     Error::fatal(format!("{root} has no checkpoint"))
                         .remedy("put the pipeline's files there first, or correct `warehouse.location`")
                 })?;
-                (format!("{folder}/metadata/{}.metadata.json", String::from_utf8_lossy(&hint).trim()), None)
+                (format!("{folder}/metadata/{}.metadata.json", String::from_utf8_lossy(&hint).trim()), false)
             }
         };
-        Ok(Self { head: Head::at(&location, wanted).map_err(incomplete)?, pointers })
+        Ok(Self { head: Head::at(&location, wanted).map_err(incomplete)?, is_listed })
     }
 }
 
@@ -78,27 +78,30 @@ fn still_at(folder: &str) -> Error {
 impl Warehouse {
     /// Rewrites the metadata for this location, and has the catalog name it. Unfinished copies start again.
     pub fn relocate(&self, who: &str) -> Result<Relocated> {
-        let pointers =
-            || Result::<_>::Ok(self.open_catalog()?.map(|it| it.pointers()).transpose()?.unwrap_or_default());
+        let listed = match self.open_catalog()? {
+            Some(catalog) => catalog.view()?.checkpoint().map(str::to_owned),
+            None => None,
+        };
         let root = self.root().to_string_lossy().into_owned();
-        if let Some(listed) = pointers()?.get(CHECKPOINT_TABLE).filter(|_| self.place.is_rest())
+        if let Some(listed) = listed.as_deref().filter(|_| self.place.is_rest())
             && !storage::local(listed).starts_with(&format!("{root}/"))
         {
             return Err(still_at(storage::split(listed).0));
         }
         // Cleanup spares the files of a later lease, so a new catalog goes on from the old one's token.
-        let last_token = Found::under(&root, &pointers()?, Wanted::None)?.head.record.lease_token;
+        let last_token = Found::under(&root, listed.as_deref(), Wanted::None)?.head.record.lease_token;
         let lease = Lease::try_take(self, who, last_token)?;
         let lease = lease.ok_or_else(|| Error::fatal("the pipeline is running").remedy("stop it first"))?;
         let catalog = self.catalog()?;
         // An earlier attempt may have stopped between two tables.
         catalog.recover(lease.grant())?;
-        let (folders, mut expected) = (lease.folders(), pointers()?);
-        let Found { head, pointers } = Found::under(&lease.root, &expected, Wanted::All)?;
+        let (folders, view) = (lease.folders(), catalog.view()?);
+        let Found { head, is_listed } = Found::under(&lease.root, view.checkpoint(), Wanted::All)?;
         let Head { metadata, mut record, engine, .. } = head;
+        let mut expected = view.pointers(&record.pointers(&|_| true))?;
         let (from, to) = (storage::split(metadata.location()).0.to_owned(), lease.root.clone());
         let outcome = Relocated { from, to, tables: record.tables.len(), committed_at: record.committed_at };
-        if self.place.is_rest() && pointers.is_some() && outcome.from == outcome.to {
+        if self.place.is_rest() && is_listed && outcome.from == outcome.to {
             return Ok(outcome);
         }
 
@@ -106,7 +109,7 @@ impl Warehouse {
         let (mut files, mut moved) = (Vec::new(), Pointers::new());
         let mut parts = engine.into_iter().map(|(key, text)| (format!("{ENGINE}{key}"), text)).collect();
         for table in &mut record.tables {
-            let listed = pointers.as_ref().and_then(|pointers| pointers.get(&table.name));
+            let listed = expected.get(&table.name).filter(|_| is_listed);
             let source = listed.unwrap_or(&table.metadata).clone();
             let file =
                 relocate_table(table, &source, &outcome.from, &*catalog, &folders, &mut draft).map_err(incomplete)?;

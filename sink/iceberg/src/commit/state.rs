@@ -38,11 +38,14 @@ pub struct State {
     unpublished: BTreeMap<TableRef, Table>,
     /// Until then the checkpoint may have a table otherwise than it was loaded, or in an earlier format.
     has_committed: bool,
+    /// [`storage::damages`] when all the tables were last checked.
+    damages: u64,
 }
 
 impl State {
     pub fn load(lease: Arc<Lease>, folders: Folders, memory_bytes: usize) -> Result<(Self, Vec<Recovered>)> {
         lease.confirm()?;
+        let damages = storage::damages();
         let catalog = lease.warehouse.catalog()?;
         catalog.recover(lease.grant())?;
         let purge_age_ms = lease.warehouse.optimizer.purge_age().as_millis().try_into().unwrap_or(i64::MAX);
@@ -97,7 +100,18 @@ impl State {
         pointers.retain(|name, _| name == CHECKPOINT_TABLE || tables.get(name).is_some());
         let (sequence, has_committed) = (record.sequence, false);
         Ok((
-            Self { lease, catalog, folders, pointers, checkpoint, sequence, tables, unpublished, has_committed },
+            Self {
+                lease,
+                catalog,
+                folders,
+                pointers,
+                checkpoint,
+                sequence,
+                tables,
+                unpublished,
+                has_committed,
+                damages,
+            },
             recovered,
         ))
     }
@@ -117,7 +131,8 @@ impl State {
     }
 
     /// Gives the figures of the tables that it wrote.
-    pub fn commit(&mut self, Seal { tables, unpublished, state }: Seal) -> Result<Vec<(String, TableStats)>> {
+    pub fn commit(&mut self, seal: Seal) -> Result<Vec<(String, TableStats)>> {
+        let Seal { tables, unpublished, state, checks_all } = seal;
         // Time travel finds snapshots by their time, so it must not fall with a small correction of the clock. A time
         // that is far ahead came from a wrong clock, and is itself corrected when its table is written.
         let Time { now, passed, .. } = self.lease.warehouse.clock.time();
@@ -149,6 +164,10 @@ impl State {
         };
         moved.insert(CHECKPOINT_TABLE.to_owned(), self.checkpoint.write(record, changes, &mut draft)?);
 
+        // Another engine may have replaced a file that was found missing. The pipeline then starts again from the
+        // checkpoint, rather than copy the table.
+        let damages = storage::damages();
+        draft.checks_all = std::mem::replace(&mut self.damages, damages) != damages || checks_all;
         land(&self.lease, &*self.catalog, &draft, &self.pointers, &moved)?;
         let written: Vec<_> = moved.keys().filter_map(|name| self.tables.get(name)).collect();
         let files = written.iter().map(|table| &table.file).chain([&self.checkpoint.file]).collect();

@@ -186,14 +186,16 @@ impl Cleaner {
         let listed: HashSet<_> = batch.iter().map(|listing| &listing.name).collect();
         let is_wanted = |table: &str| folders_of(table).iter().any(|folder| listed.contains(folder));
         // The checkpoint first: a generation that it no longer has as unpublished is in the catalog by then.
-        let Some(Head { record, pointers, .. }) = Head::read(&self.lease.warehouse, &is_wanted, Wanted::Tables)? else {
+        let head = Head::read(&self.lease.warehouse, &|table| is_wanted(&table.name), Wanted::Tables)?;
+        let Some(Head { record, pointers, .. }) = head else {
             return Ok(Vec::new());
         };
         let tables = record.tables.iter().map(|table| &*table.name).chain([CHECKPOINT_TABLE]);
         let tables = tables.flat_map(|table| folders_of(table).map(|folder| (folder, table))).into_group_map();
         let unpublished = Locations::new(record.unpublished.iter().map(|table| &table.metadata));
         // Under any name, since another engine may have renamed the table or registered it again.
-        let registered = self.lease.warehouse.catalog()?.all_metadata(&is_wanted)?;
+        let unwanted = record.tables.iter().map(|table| &*table.name).filter(|table| !is_wanted(table)).collect_vec();
+        let registered = self.lease.warehouse.catalog()?.all_metadata(&unwanted)?;
         let registered = Locations::new(registered.iter());
         let roots_of = |Listing { name: folder, .. }: &Listing| {
             let inside = format!("{}/", self.folders.named(folder).location);

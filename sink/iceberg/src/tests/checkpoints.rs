@@ -65,6 +65,29 @@ fn a_commit_to_one_of_many_tables_writes_only_its_own_parts_and_all_are_kept_thr
     site.in_catalog("DELETE FROM iceberg_tables WHERE table_name = 'idle2'");
     let failure = (0..2).find_map(|_| writer.try_commit(json!(null)).err());
     assert_eq!(failure.unwrap().kind, ErrorKind::Transient);
+    drop(writer);
+
+    // That table is not among the first in turn.
+    let mut writer = site.open();
+    site.in_catalog("DELETE FROM iceberg_tables WHERE table_name = 't'");
+    writer.sink().check_all_tables();
+    assert!(writer.sink().has_changes());
+    assert_eq!(writer.try_commit(json!(null)).unwrap_err().kind, ErrorKind::Transient);
+}
+
+#[test]
+fn a_later_checkpoint_reads_only_the_tables_that_were_written() {
+    let site = Site::new("");
+    let mut writer = site.with_table(keyed_spec(), &[[1, 0, 0]]);
+    let after = |earlier| site.warehouse.checkpoint_after(earlier).unwrap().unwrap();
+    let rows = |checkpoint: &crate::Checkpoint| sorted_rows(checkpoint.table("t").unwrap().scan(&[0, 1, 2]));
+    let first = after(None);
+    writer.change(&[[1, 0, 1]], &[]).commit();
+    let second = after(Some(&first));
+    writer.commit();
+    std::fs::remove_file(&site.pointers()["t"]).unwrap();
+    let third = after(Some(&second));
+    assert_eq!((third.sequence, rows(&third)), (second.sequence + 1, vec![[1, 0, 1]]));
 }
 
 #[test]

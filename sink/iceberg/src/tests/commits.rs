@@ -128,7 +128,7 @@ fn progress_that_is_named_as_metadata_gets_another_name_at_the_first_commit() {
     let progress = named(".progress").remove(0);
     let exposed = progress.replace("/metadata/", "/metadata/00007-").replace(".progress", ".metadata.json");
     std::fs::rename(&progress, &exposed).unwrap();
-    let checkpoint = site.warehouse.create_catalog().unwrap().pointers().unwrap().remove("_checkpoint").unwrap();
+    let checkpoint = site.pointers().remove("_checkpoint").unwrap();
     let mut metadata = TableMetadata::read(&checkpoint).unwrap();
     metadata.properties.values_mut().for_each(|value| *value = value.replace(&progress, &exposed));
     std::fs::write(&checkpoint, metadata.encode().unwrap()).unwrap();

@@ -125,7 +125,7 @@ fn a_flipped_bit_in_metadata_changes_no_row_count_or_bound() {
     };
     let (right, snapshot) = (read().unwrap(), site.metadata().current_snapshot().unwrap().clone());
     let manifests = crate::format::read_manifest_list(&snapshot).unwrap().into_iter().map(|it| it.manifest_path);
-    let json = site.warehouse.create_catalog().unwrap().pointers().unwrap().into_values();
+    let json = site.pointers().into_values();
     for path in manifests.chain([snapshot.manifest_list]).chain(json).map(PathBuf::from) {
         with_flips(&path, 100, |at| assert!(assert_right_or_named(read(), &right, &path, at), "byte {at} of {path:?}"));
     }

@@ -26,6 +26,7 @@ use arrow::datatypes::Int64Type;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::catalog::Pointers;
 use crate::format::TableMetadata;
 use crate::{Effort, Lease, Sink, StateChange, TableView, Warehouse, Writer};
 
@@ -139,7 +140,11 @@ impl Site {
     }
 
     pub fn metadata_location(&self) -> String {
-        self.warehouse.create_catalog().unwrap().pointers().unwrap().remove("t").unwrap()
+        self.pointers().remove("t").unwrap()
+    }
+
+    pub fn pointers(&self) -> Pointers {
+        self.warehouse.create_catalog().unwrap().view().unwrap().pointers(&Pointers::new()).unwrap()
     }
 
     pub fn metadata(&self) -> TableMetadata {

@@ -12,19 +12,26 @@ use crate::threads::parallel_map;
 
 /// The metadata file that the table was last brought to.
 const MIRRORED: &str = "alluvia.mirrored";
-/// The digest of that file. While the table has it too, no other engine has changed anything that matters.
+/// A copy of the entry that it was last brought to.
+const COPY: &str = "alluvia.mirrored-entry";
+/// The digest of that entry's file. While the table has it too, no other engine has changed anything that matters.
 const DIGEST: &str = "alluvia.digest";
 /// In place of a digest: the commit could not be made, and the table must be copied again.
 const LOST: &str = "lost";
 
 impl Entry {
-    pub fn upon(table: &Loaded, metadata: &str) -> Self {
+    pub fn upon(table: &Loaded, metadata: &str, sequence: i64) -> Self {
         Self {
             metadata: metadata.to_owned(),
             table_uuid: table.metadata.uuid().to_owned(),
             base_snapshot: table.metadata.current_snapshot().map(|snapshot| snapshot.snapshot_id),
             base_sequence: table.metadata.last_sequence_number,
+            sequence,
         }
+    }
+
+    pub fn copied_to(table: &Loaded) -> Option<Self> {
+        serde_json::from_str(table.property(COPY)?).ok()
     }
 
     /// For a reader, this is also so if the table has gone on to a later commit.
@@ -71,6 +78,7 @@ impl Entry {
         let mut properties: Properties = ours.properties.clone();
         properties.retain(|key, _| !theirs.properties.contains_key(key));
         properties.extend([(MIRRORED.to_owned(), self.metadata.clone()), (DIGEST.to_owned(), digest)]);
+        properties.insert(COPY.to_owned(), json!(self).to_string());
         updates.push(json!({ "action": "set-properties", "updates": properties }));
         Ok(json!({ "requirements": theirs.requirements(), "updates": updates }))
     }
