@@ -12,7 +12,8 @@ pub struct Bookmark(pub serde_json::Value);
 
 #[async_trait]
 pub trait Replay: Send + Sync {
-    /// The bookmark of each table that the position follows.
+    /// The bookmark of each table that the position follows. Each is in one of its `parts`, and the position may be given
+    /// with only some of those.
     fn bookmarks(&self, position: &Position) -> Result<Vec<(TableRef, Bookmark)>>;
 
     /// Why a copy would lack rows of a replica that has followed the table since it was `earlier`. A copy may yet find

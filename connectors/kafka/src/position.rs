@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use alluvia_model::{Bookmark, Claim, Context, Error, ErrorKind, LogPoint, Position, Result, SourceTable, TableRef};
+use alluvia_model::{
+    Bookmark, Claim, Context, Error, ErrorKind, LogPoint, Position, Result, SharedMap, SourceTable, TableRef,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,8 +17,9 @@ pub const ACCEPT_LOSS: &str = "have the producer send every row again (in Debezi
     `alluvia reload` on this table with `--accept-loss`";
 
 const FORMAT: u64 = 2;
-/// Its cursors lack their last records, and its columns their source types.
+/// It has no parts. Its cursors lack their last records, and its columns their source types.
 const FIRST_FORMAT: u64 = 1;
+const DAMAGED: &str = "the checkpoint's Kafka position is damaged";
 
 /// The content of a [`Claim`]. Alluvia makes nothing on the brokers.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -24,13 +27,21 @@ pub struct Ownership {
     pub cluster: String,
 }
 
-/// The content of a [`Position`].
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Detail {
-    pub topics: BTreeMap<String, Followed>,
+/// The content of a [`Position`], which has a part for each topic. It is quicker to read as one of [`Offsets`].
+#[derive(Deserialize)]
+pub struct Detail<T> {
+    #[serde(default = "BTreeMap::new")]
+    pub topics: BTreeMap<String, T>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Makes one position after another. A topic that has not moved keeps its part.
+#[derive(Default)]
+pub struct Positions {
+    topics: BTreeMap<String, Followed>,
+    parts: SharedMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Followed {
     pub id: String,
     /// By partition.
@@ -81,19 +92,32 @@ impl Ownership {
     }
 }
 
-impl Detail {
+impl Positions {
+    pub fn next(&mut self, point: LogPoint, topics: BTreeMap<String, Followed>) -> Result<Position> {
+        self.parts.retain(|name, _| topics.contains_key(name));
+        for (name, topic) in topics.iter().filter(|(name, topic)| self.topics.get(*name) != Some(*topic)) {
+            self.parts.insert(name.clone(), serde_json::to_string(topic).map_err(Error::bug)?);
+        }
+        self.topics = topics;
+        Ok(Position { point, detail: write(&serde_json::Map::new())?, parts: self.parts.clone() })
+    }
+}
+
+impl<T: DeserializeOwned> Detail<T> {
     pub fn of(position: &Position) -> Result<Self> {
-        read(&position.detail)
+        let mut detail: Self = read(&position.detail)?;
+        for (name, part) in position.parts.iter() {
+            detail.topics.insert(name.clone(), serde_json::from_str(part).context(ErrorKind::Fatal, DAMAGED)?);
+        }
+        Ok(detail)
     }
+}
 
-    pub fn lacks_source_types(position: &Position) -> bool {
-        position.detail["kafka"] == FIRST_FORMAT
-    }
+pub fn lacks_source_types(position: &Position) -> bool {
+    position.detail["kafka"] == FIRST_FORMAT
+}
 
-    pub fn at(&self, point: LogPoint) -> Result<Position> {
-        Ok(Position::new(point, write(self)?))
-    }
-
+impl Detail<Followed> {
     pub fn bookmarks(self) -> Result<Vec<(TableRef, Bookmark)>> {
         let mut bookmarks = Vec::new();
         for Followed { id, cursors, tables } in self.topics.into_values() {
@@ -102,7 +126,9 @@ impl Detail {
         }
         Ok(bookmarks)
     }
+}
 
+impl Detail<Offsets> {
     /// Whether each of these topics that it follows is read to these ends.
     pub fn has_reached(&self, ends: &BTreeMap<String, Vec<i64>>) -> bool {
         let mut followed = ends.iter().filter_map(|(name, ends)| Some((&self.topics.get(name)?.cursors, ends)));
@@ -136,7 +162,7 @@ fn read<T: DeserializeOwned>(value: &Value) -> Result<T> {
         return Err(Error::fatal("the checkpoint is from another kind of source, or from a later release")
             .remedy("give this pipeline another `name`, or run the release that wrote it"));
     }
-    T::deserialize(value).context(ErrorKind::Fatal, "the checkpoint's Kafka position is damaged")
+    T::deserialize(value).context(ErrorKind::Fatal, DAMAGED)
 }
 
 #[cfg(test)]
@@ -147,7 +173,10 @@ mod tests {
     fn an_end_is_reached_only_in_every_partition_of_the_topics_that_are_followed() {
         let cursors = [5, 2].map(|offset| Cursor::at(offset, 0)).to_vec();
         let followed = Followed { id: String::new(), cursors, tables: Vec::new() };
-        let detail = Detail { topics: [("t".to_owned(), followed)].into() };
+        let mut positions = Positions::default();
+        positions.next(LogPoint(1), [("unfollowed".to_owned(), followed.clone())].into()).unwrap();
+        let position = positions.next(LogPoint(2), [("t".to_owned(), followed)].into()).unwrap();
+        let detail = Detail::<Offsets>::of(&position).unwrap();
         let has_reached = |name: &str, ends: &[i64]| detail.has_reached(&[(name.to_owned(), ends.to_vec())].into());
         assert!(has_reached("t", &[5, 2]) && has_reached("t", &[4, 2, 0]) && has_reached("unfollowed", &[9]));
         assert!(!has_reached("t", &[5, 3]) && !has_reached("t", &[5, 2, 1]));

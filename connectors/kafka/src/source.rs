@@ -17,7 +17,7 @@ use crate::blocking::on_thread;
 use crate::catalog;
 use crate::config::{Host, KafkaConfig};
 use crate::copy::TopicSnapshot;
-use crate::position::{Detail, Ownership};
+use crate::position::{Detail, Followed, Offsets, Ownership, Positions, lacks_source_types};
 use crate::replay;
 use crate::shared::{Reached, Shared};
 use crate::stream::Stream;
@@ -94,7 +94,7 @@ impl SourceLog for KafkaSource {
     }
 
     async fn start_log(&self, _: &Claim) -> Result<Position> {
-        Detail::default().at(LogPoint(0))
+        Positions::default().next(LogPoint(0), BTreeMap::new())
     }
 
     async fn stream(
@@ -105,7 +105,7 @@ impl SourceLog for KafkaSource {
         requests: mpsc::UnboundedReceiver<Request>,
         events: EventSender,
     ) -> Result<()> {
-        let sampled = if Detail::lacks_source_types(&from) { self.describe().await } else { Ok(Vec::new()) };
+        let sampled = if lacks_source_types(&from) { self.describe().await } else { Ok(Vec::new()) };
         let stream = sampled.and_then(|sampled| Stream::new(self.0.clone(), &from, &keep, &sampled, events));
         let stream = stream.inspect_err(|error| drop(self.0.reached.send_replace(Some(Err(error.clone())))))?;
         stream.publish();
@@ -122,7 +122,7 @@ impl SourceLog for KafkaSource {
         let topics =
             self.with(move |shared| shared.cluster.topics(&reached.topics.keys().map(String::as_str).collect_vec()));
         let ends: BTreeMap<_, _> = topics.await?.into_iter().map(|(name, topic)| (name, topic.ends)).collect();
-        Ok(Box::new(move |position: &Position| Detail::of(position).is_ok_and(|detail| detail.has_reached(&ends))))
+        Ok(Box::new(move |position: &Position| Detail::<Offsets>::of(position).is_ok_and(|it| it.has_reached(&ends))))
     }
 
     fn replay(&self) -> Option<Arc<dyn Replay>> {
@@ -143,7 +143,7 @@ impl SourceLog for KafkaSource {
 
     /// Each topic with the next offset of each of its partitions: `orders=12,30 items=4`.
     fn format_position(&self, position: &Position) -> String {
-        let topics = Detail::of(position).unwrap_or_default().topics.into_iter();
+        let topics = Detail::<Offsets>::of(position).map(|detail| detail.topics).unwrap_or_default().into_iter();
         topics.map(|(name, it)| format!("{name}={}", it.cursors.iter().map(|cursor| cursor.offset).join(","))).join(" ")
     }
 }
@@ -172,7 +172,7 @@ impl SourceSnapshots for KafkaSource {
 #[async_trait]
 impl Replay for KafkaSource {
     fn bookmarks(&self, position: &Position) -> Result<Vec<(TableRef, Bookmark)>> {
-        Detail::of(position)?.bookmarks()
+        Detail::<Followed>::of(position)?.bookmarks()
     }
 
     async fn forgotten_since(&self, earlier: &SourceTable) -> Result<Option<Cause>> {

@@ -15,8 +15,9 @@ use crate::binlog::GtidSet;
 use crate::catalog::History;
 
 /// Raise it when a stored [`Detail`] would no longer mean the same. The first had no fingerprints and no diverged
-/// tables, and reads as having none. The second knew less of each column.
+/// tables, and reads as having none. The second knew less of each column. Neither had parts.
 const FORMAT: u64 = 3;
+const DAMAGED: &str = "the checkpoint's position is damaged";
 const OFFSET_BITS: u32 = 39;
 /// Where the first event of a file is.
 pub const FILE_START: u64 = 4;
@@ -112,8 +113,8 @@ impl Detail {
             return Err(Error::fatal("the checkpoint is not from a MySQL source that this release can read")
                 .remedy("check `source.type`, and run the release of Alluvia that wrote it or a later one"));
         }
-        let mut detail =
-            Self::deserialize(&position.detail).context(ErrorKind::Fatal, "the checkpoint's position is damaged")?;
+        let mut detail = Self::deserialize(&position.detail).context(ErrorKind::Fatal, DAMAGED)?;
+        detail.history.join(&position.parts).context(ErrorKind::Fatal, DAMAGED)?;
         detail.is_outdated = position.detail["mysql_format"] != FORMAT;
         if detail.is_outdated {
             detail.history.look_again();

@@ -3,6 +3,7 @@
 //! A cut costs what is *active*. A table changes only through [`Tables::get`], which makes it so, and it stays so after
 //! a cut only while it has a copy or can expire.
 
+mod bookmarks;
 mod copy_queue;
 mod review;
 
@@ -16,12 +17,13 @@ use alluvia_model::{
 };
 use alluvia_pipeline::TablePlan;
 
+use self::bookmarks::Bookmarks;
 use self::copy_queue::CopyQueue;
 use self::review::is_settled;
 use super::environment::Environment;
 use super::stores::Stores;
 use super::stream::Stream;
-use super::table::{Generation, Running, SourceFacts, Start, Table, may_expire};
+use super::table::{Generation, Running, SourceFacts, Start, Table, is_expiry_due, may_expire};
 use crate::record::{ReplicaRecord, SourceRecord};
 use crate::selection::check_before_copy;
 use crate::spool::Spool;
@@ -33,11 +35,12 @@ pub struct Tables<'a> {
     sealed: SourceRecord,
     running: BTreeMap<TableId, Running>,
     active: BTreeSet<TableId>,
-    /// Those that were active at the last cut, and may have read the source after they were settled for it.
-    were_active: BTreeSet<TableId>,
+    /// Those that may have read the source since they were last settled.
+    unsettled: BTreeSet<TableId>,
     /// At least those that have changes to merge.
     gathering: BTreeSet<TableId>,
     copy_queue: CopyQueue,
+    bookmarks: Bookmarks,
     /// At the last cut, of the tables that equal their source.
     plans: SharedMap<TableId, Arc<TablePlan>>,
     has_reviewed: bool,
@@ -45,6 +48,8 @@ pub struct Tables<'a> {
     were_settled: bool,
     /// Whether any table is or may become a member of a merged one.
     has_members: bool,
+    /// The widenings that all members have followed.
+    widenings: Option<u64>,
     described: Arc<Vec<SourceTable>>,
     stores: Stores,
     stream: Stream,
@@ -74,9 +79,11 @@ impl<'a> Tables<'a> {
             record,
             running: BTreeMap::new(),
             active: BTreeSet::new(),
-            were_active: BTreeSet::new(),
+            unsettled: BTreeSet::new(),
             gathering: BTreeSet::new(),
             copy_queue: CopyQueue::default(),
+            bookmarks: Bookmarks::default(),
+            widenings: None,
             plans: SharedMap::default(),
             has_reviewed: false,
             were_settled: false,
@@ -120,7 +127,9 @@ impl<'a> Tables<'a> {
         let facts = SourceFacts { described, sealed, complete_at: *complete_at, is_upgrading: *is_upgrading };
         let own = (replicas.get_mut(&id)?, self.running.entry(id).or_default());
         self.active.insert(id);
+        self.unsettled.insert(id);
         self.gathering.insert(id);
+        self.bookmarks.touch(id);
         self.copy_queue.touch(id);
         Some(Table::new(self.env, own, (&mut self.stores, &mut self.stream), facts))
     }
@@ -134,10 +143,6 @@ impl<'a> Tables<'a> {
         let Some(mut own) = self.get(table.id) else { return Ok(()) };
         let done = work(&mut own);
         own.contain(table, done)
-    }
-
-    fn each(&mut self, mut work: impl FnMut(&mut Table<'_>) -> Result<()>) -> Result<()> {
-        self.ids().into_iter().try_for_each(|id| work(&mut self.table(id)?))
     }
 
     fn active(&self) -> impl Iterator<Item = (TableId, &ReplicaRecord, &Running)> {
@@ -257,11 +262,12 @@ impl<'a> Tables<'a> {
     }
 
     pub fn expire(&mut self) -> Result<()> {
-        self.active
-            .union(&self.were_active)
-            .for_each(|id| self.running.get_mut(id).into_iter().for_each(Running::settle));
+        for id in std::mem::take(&mut self.unsettled) {
+            self.running.get_mut(&id).into_iter().for_each(Running::settle);
+        }
+        let time = self.env.time();
         let timed: Vec<_> =
-            self.active().filter(|(_, record, state)| may_expire(record, state)).map(|it| it.0).collect();
+            self.active().filter(|(_, record, state)| is_expiry_due(record, state, time)).map(|it| it.0).collect();
         timed.into_iter().try_for_each(|id| self.table(id)?.expire())
     }
 
@@ -290,11 +296,15 @@ impl<'a> Tables<'a> {
         if !self.has_members {
             return Ok(self.env.namespace.widenings());
         }
-        let (env, replicas) = (self.env, self.record.replicas.values());
-        let members: Vec<_> = replicas.filter(|it| !it.origin.is_empty()).map(|it| it.lifecycle.id).collect();
+        let env = self.env;
         loop {
             let widenings = env.namespace.widenings();
-            for &id in &members {
+            let is_behind = self.widenings != Some(widenings);
+            let ids = if is_behind { self.ids() } else { Vec::from_iter(self.active.iter().copied()) };
+            for id in ids {
+                if self.record.replicas.get(&id).is_none_or(|it| it.origin.is_empty()) {
+                    continue;
+                }
                 let mut table = self.table(id)?;
                 let written = [table.state().live(), table.state().ready_at(point)].map(|it| it.map(Generation::table));
                 for generation in written.into_iter().flatten() {
@@ -303,7 +313,8 @@ impl<'a> Tables<'a> {
                 }
             }
             let is_stopped = |it: &&ReplicaRecord| self.running.get(&it.lifecycle.id).and_then(Running::live).is_none();
-            for replica in self.record.stored().filter(|it| !it.origin.is_empty()).filter(is_stopped) {
+            let is_due = |it: &&ReplicaRecord| is_behind || self.active.contains(&it.lifecycle.id);
+            for replica in self.record.stored().filter(|it| !it.origin.is_empty()).filter(is_due).filter(is_stopped) {
                 for (_, table) in replica.stored() {
                     let scales = env.namespace.widest(&replica.target, &*self.stores.schema(table)?);
                     self.stores.rescale(table, &scales, env.memory.bulk)?;
@@ -311,6 +322,7 @@ impl<'a> Tables<'a> {
                 }
             }
             if env.namespace.widenings() == widenings {
+                self.widenings = Some(widenings);
                 return Ok(widenings);
             }
         }
@@ -338,10 +350,12 @@ impl<'a> Tables<'a> {
     /// `complete_at` is a time before which the position holds every change.
     pub fn arrive(&mut self, position: Position, complete_at: Option<Micros>) -> Result<()> {
         if let Some(replay) = self.stream.source().replay() {
-            let mut bookmarks: BTreeMap<_, _> = replay.bookmarks(&position)?.into_iter().collect();
-            self.each(|table| {
-                table.note_resume_point(table.state().live().and_then(|it| bookmarks.remove(&it.table())))
-            })?;
+            for id in self.bookmarks.advance(&*replay, &position)? {
+                let live = self.state(id).and_then(Running::live);
+                let bookmark = live.and_then(|live| self.bookmarks.of(live.table()));
+                self.get(id).map_or(Ok(()), |mut table| table.note_resume_point(bookmark))?;
+            }
+            self.bookmarks.mark_noted();
         }
         self.set_position(position);
         // Time alone is no reason to commit.
@@ -366,7 +380,6 @@ impl<'a> Tables<'a> {
         let (earlier, writer) = ((!tables.has_removals()).then_some(&self.sealed), self.stores.writer());
         self.record.forget_missing(earlier, &|table| writer.has_generation(table));
         self.sealed = self.record.clone();
-        self.were_active = self.active.clone();
         self.active.retain(|id| {
             let state = self.running.get(id);
             match state.and_then(Running::exact).map(Generation::plan) {

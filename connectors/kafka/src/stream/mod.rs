@@ -31,7 +31,7 @@ use tokio::sync::mpsc::error::TryRecvError;
 use self::feed::Feed;
 use crate::catalog;
 use crate::clock::now_millis;
-use crate::position::{ACCEPT_LOSS, Cursor, Detail, Offsets};
+use crate::position::{ACCEPT_LOSS, Cursor, Detail, Followed, Offsets, Positions};
 use crate::read::{POLL_INTERVAL, Reader};
 use crate::shared::{Reached, Shared};
 
@@ -46,6 +46,7 @@ pub struct Stream {
     feeds: BTreeMap<String, Feed>,
     /// The point of the next record.
     point: LogPoint,
+    positions: Positions,
     control: StreamControl,
     /// The consumer is assigned exactly the feeds' partitions.
     is_assigned: bool,
@@ -71,7 +72,7 @@ impl Stream {
         events: EventSender,
     ) -> Result<Self> {
         let (mut feeds, mut outbox) = (BTreeMap::new(), Vec::new());
-        for (name, followed) in Detail::of(from)?.topics {
+        for (name, followed) in Detail::<Followed>::of(from)?.topics {
             let mut feed = Feed::new(shared.clone(), name.clone(), followed.id, followed.cursors);
             for (table, mut source) in followed.tables.into_iter().filter(|(table, _)| keep.contains(table)) {
                 if let Some(sampled) = sampled.iter().find(|it| it.name == name) {
@@ -83,8 +84,8 @@ impl Stream {
             feeds.extend(feed.is_followed().then_some((name, feed)));
         }
         let survey = Survey { at: Instant::now(), millis: 0, took: Duration::ZERO, is_current: false };
-        let (control, is_assigned) = Default::default();
-        Ok(Self { shared, events, outbox, feeds, point: from.point, control, is_assigned, survey })
+        let (positions, control, is_assigned) = Default::default();
+        Ok(Self { shared, events, outbox, feeds, point: from.point, positions, control, is_assigned, survey })
     }
 
     /// Lets snapshots be taken here.
@@ -321,7 +322,7 @@ impl Stream {
         }
         self.flush()?;
         let topics = self.feeds.iter().map(|(name, feed)| (name.clone(), feed.followed())).collect();
-        self.outbox.push(Event::Commit(Detail { topics }.at(self.point)?));
+        self.outbox.push(Event::Commit(self.positions.next(self.point, topics)?));
         self.control.committed(self.point);
         Ok(())
     }

@@ -337,3 +337,16 @@ fn text_that_is_cut_short_anywhere_causes_no_panic() {
         (0..DEFINITION.find(") ENGINE").unwrap()).all(|end| parse_table(&name(), &DEFINITION[..end], MYSQL).is_err())
     );
 }
+
+#[test]
+fn a_history_is_whole_again_from_its_parts_and_a_statement_changes_only_its_own() {
+    let mut history = TrackedHistory::new(following(DEFINITION));
+    let (mut earlier, _) = history.split().unwrap();
+    for (sql, changed) in [("alter table t add more int", 1), ("rename table t to u", 3), ("drop table u", 2)] {
+        run(&mut history, sql);
+        let (parts, mut rest) = history.split().unwrap();
+        rest.join(&parts).unwrap();
+        assert_eq!((&rest, parts.differences(&earlier).len()), (&*history, changed), "{sql}");
+        earlier = parts;
+    }
+}

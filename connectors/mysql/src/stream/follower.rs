@@ -16,7 +16,9 @@ use super::reach::Reach;
 use super::routes::Routes;
 use super::shadow::ShadowRoute;
 use crate::binlog::TableMap;
-use crate::catalog::{self, Effect, Effects, Fallback, Found, History, Listed, Observation, Table, TableName};
+use crate::catalog::{
+    self, Effect, Effects, Fallback, Found, History, Listed, Observation, Table, TableName, TrackedHistory,
+};
 use crate::decode::{ColumnDefault, rows_builder};
 use crate::position::Place;
 use crate::server::Server;
@@ -33,7 +35,7 @@ pub struct CommitInfo {
 /// [`Self::reroute`].
 pub struct Follower {
     server: Arc<Server>,
-    pub history: History,
+    pub history: TrackedHistory,
     pub progress: watch::Sender<Progress>,
     routes: Routes,
     shadows: Vec<ShadowRoute>,
@@ -50,6 +52,7 @@ impl Follower {
         events: EventSender,
     ) -> Result<Self> {
         let (routes, shadows, reach, awaiting_rows) = Default::default();
+        let history = TrackedHistory::new(history);
         let mut follower = Self { server, history, progress, routes, shadows, reach, awaiting_rows, events };
         follower.reroute().await.map(|()| follower)
     }

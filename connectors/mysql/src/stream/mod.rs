@@ -18,7 +18,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvia_connector_kit::{StreamControl, Task};
-use alluvia_model::{Event, EventSender, LogPoint, Request, Result};
+use alluvia_model::{Event, EventSender, LogPoint, Position, Request, Result};
 use mysql_async::binlog::events::{Event as BinlogEvent, FormatDescriptionEvent};
 use tokio::sync::{mpsc, watch};
 
@@ -121,8 +121,9 @@ impl Stream {
         let point = self.detail.era.point(self.dump.place());
         if self.control.is_cut_due(point) {
             self.control.committed(point);
-            let (place, history) = (self.dump.place().clone(), self.follower.history.clone());
-            let position = Detail { place, landmark, history, ..self.detail.clone() }.to_position()?;
+            let (place, (parts, history)) = (self.dump.place().clone(), self.follower.history.split()?);
+            let detail = Detail { place, landmark, history, ..self.detail.clone() };
+            let position = Position { parts, ..detail.to_position()? };
             self.follower.send_after_changes(Event::Commit(position)).await?;
         }
         if self.control.take_pause() {

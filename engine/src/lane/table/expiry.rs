@@ -4,6 +4,7 @@
 //! checkpoint holds exactly the rows that its own horizons leave, in every table that is made from them too. Ages are
 //! counted up to a time that has surely passed, and never by this machine's clock alone.
 
+use alluvia_iceberg::Time;
 use alluvia_model::{Error, Horizon, Micros, Result, TableRef, TableStore};
 
 use super::state::Running;
@@ -11,13 +12,22 @@ use super::view::Table;
 use crate::lifecycle::Trigger;
 use crate::record::{PerCompanion, ReplicaRecord};
 
-/// Whether [`Table::expire`] can find anything to do.
+/// Whether [`is_expiry_due`] can come to hold through time alone.
 pub fn may_expire(record: &ReplicaRecord, state: &Running) -> bool {
     let ReplicaRecord { lifecycle, lineage, .. } = record;
     lifecycle.expires_at.is_some()
         || lifecycle.phase.is_expired()
         || lineage.expired.is_some()
         || state.live().is_some_and(|live| live.plan.rows().layout.partition_expiration.is_some())
+}
+
+/// Whether [`Table::expire`] may have anything to do.
+pub fn is_expiry_due(ReplicaRecord { lifecycle, lineage, .. }: &ReplicaRecord, state: &Running, time: Time) -> bool {
+    let known = lineage.expired.as_ref();
+    lifecycle.is_expired(time)
+        || lifecycle.phase.is_expired()
+        || known.is_some_and(|known| known.is_premature(time.latest))
+        || state.live().is_some_and(|live| live.plan.rows().layout.expired_since(known, time.passed).is_some())
 }
 
 impl Table<'_> {

@@ -24,7 +24,7 @@ mod view;
 
 pub use backfill::Product;
 pub use carry_over::{NextStep, Step};
-pub use expiry::may_expire;
+pub use expiry::{is_expiry_due, may_expire};
 pub use restore::Start;
 pub use soundness::Examiner;
 pub use state::{Generation, Running};

@@ -8,6 +8,7 @@ mod links;
 mod observations;
 mod shadows;
 mod statements;
+mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::observations::Observation;
 use self::shadows::Shadowing;
+pub use self::stored::TrackedHistory;
 use super::{StorageState, Table, TableName, reach};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
