@@ -128,6 +128,51 @@ fn a_repair_reads_and_writes_only_the_wrong_keys() {
 }
 
 #[test]
+fn a_write_that_the_table_refuses_does_not_stay_in_its_views() {
+    let pg = Postgres::with(SHOP);
+    let pipeline = pg.pipeline(FILE);
+    pipeline.once();
+    tamper(&pipeline, "visits", "row.update({'customer_id': 99} if row['customer_id'] == 1 else {})");
+    std::fs::remove_dir_all(pipeline.state_dir()).unwrap();
+    pg.sql("update visits set page = 'cart' where customer_id = 1");
+    pipeline.once();
+    assert_eq!(pipeline.table("visits").generation, Some(2));
+    assert_eq!(rows(&pipeline, "from pages order by 1"), "cart 3, home 57");
+}
+
+/// Its files take about 5 MiB.
+const LARGE: &str = "
+    create table t (id int primary key, n int, price numeric, at timestamp, body text);
+    insert into t select g, 0, g, '2020-01-01', (select string_agg(md5(g || ':' || k), '') from generate_series(1, 100) k)
+    from generate_series(1, 3000) g";
+
+#[test]
+fn a_large_table_begins_its_past_beside_the_stream() {
+    let pg = Postgres::with(LARGE);
+    let pipeline = pg.pipeline(
+        "
+        tables: { public.t: { changes: true, history: true } }
+        materialized_views: { total: { sql: 'select count(*) as rows, sum(n) as n from t' } }",
+    );
+    let daemon = pipeline.start();
+    let update = || pg.sql("update t set n = n + 1 where id = 1");
+    daemon.wait_status("it is live", |status| {
+        !update().is_empty() || status.find("t").is_some_and(|it| it.state == "live")
+    });
+    daemon.wait_log("writing its first changes and history beside the stream");
+    daemon.sync();
+    let one = |query: &str| rows(&pipeline, query);
+    assert_eq!(
+        one("select count(*) filter (_op = 'read'), min(_seq), max(_seq) = count(*) from t_changes"),
+        "3000 1 true"
+    );
+    for table in ["t_changes", "t_history"] {
+        let last = one(&format!("select min(n) + count(*) - 1 from {table} where id = 1"));
+        assert_eq!(last, pg.value("select n from t where id = 1"), "`{table}` has each update once");
+    }
+}
+
+#[test]
 fn a_member_that_joins_is_truncated_or_is_reloaded_rebuilds_nothing() {
     let tenant = |name: &str| {
         format!(

@@ -22,6 +22,8 @@ use crate::rescale::rescale;
 
 /// Derived tables take so many moved rows as writes even where those are most of their input.
 const FEW_ROWS: u64 = 100_000;
+/// The stream waits for work on all of a table whose rows take no more than this in their files.
+const SMALL_BYTES: u64 = 4 << 20;
 
 /// How a generation that is promoted stands to the one that it replaces.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -154,6 +156,10 @@ impl Stores {
         Ok(())
     }
 
+    pub fn is_large(&self, table: TableRef) -> bool {
+        self.writer.version(table).is_ok_and(|version| version.bytes() > SMALL_BYTES)
+    }
+
     pub fn evolve(&mut self, table: TableRef, spec: &TableSpec, defaults: &[(ColumnId, ArrayRef)]) -> Result<()> {
         // A row with no key is known by all its columns, which may be as they were again by the time of the cut.
         let key =
@@ -206,10 +212,10 @@ impl Stores {
     }
 
     fn report_removed(&mut self, table: TableRef, removed: &Removed) -> Result<()> {
-        if let Some(name) = self.input_name(table) {
-            removed.scan().try_for_each(|rows| self.report(&name, Delta::new(table, rows?, Vec::new()), true))?;
-        }
-        Ok(())
+        let Some(name) = self.input_name(table) else { return Ok(()) };
+        let reported =
+            removed.scan().try_for_each(|rows| self.report(&name, Delta::new(table, rows?, Vec::new()), true));
+        reported.inspect_err(|_| self.mark_rewritten(table))
     }
 
     pub fn schema(&self, table: TableRef) -> Result<Arc<TableSchema>> {
@@ -253,6 +259,19 @@ impl Stores {
         self.has_reported = true;
         let (name, schema) = (name.to_owned(), self.schema(delta.table)?);
         self.reporter.send(Report::Write(Write::Rows(Rows { name, schema, delta, is_removal })))
+    }
+
+    fn report_and_apply(&mut self, name: Option<&str>, delta: Delta) -> Result<()> {
+        if let Some(name) = name {
+            let TableSpec { schema, layout } = self.writer.spec(delta.table)?;
+            if layout.is_member() && schema.identity == Identity::WholeRow && !delta.deletes.is_empty() {
+                self.report_keyless_member(name, &delta)?;
+            } else {
+                self.report(name, delta.clone(), false)?;
+            }
+        }
+        self.dictionary.iter_mut().try_for_each(|dictionary| dictionary.observe(&delta))?;
+        self.writer.apply(delta)
     }
 
     /// A row with no key is known by all its values, and its merged table may have more columns than it does. So what
@@ -306,16 +325,13 @@ impl StoredRows for Stores {
 
 impl TableStore for Stores {
     fn apply(&mut self, delta: Delta) -> Result<()> {
-        if let Some(name) = self.input_name(delta.table) {
-            let TableSpec { schema, layout } = self.writer.spec(delta.table)?;
-            if layout.is_member() && schema.identity == Identity::WholeRow && !delta.deletes.is_empty() {
-                self.report_keyless_member(&name, &delta)?;
-            } else {
-                self.report(&name, delta.clone(), false)?;
-            }
+        let (table, name) = (delta.table, self.input_name(delta.table));
+        let applied = self.report_and_apply(name.as_deref(), delta);
+        // A rollback takes back only what was written, and the dependents have been told more.
+        if applied.is_err() && name.is_some() {
+            self.mark_rewritten(table);
         }
-        self.dictionary.iter_mut().try_for_each(|dictionary| dictionary.observe(&delta))?;
-        self.writer.apply(delta)
+        applied
     }
 
     fn truncate(&mut self, table: TableRef) -> Result<()> {

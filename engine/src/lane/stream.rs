@@ -24,6 +24,8 @@ pub struct Stream {
     time_reached: Micros,
     /// Nothing may be published before this point: a value was read from the source as it stood there.
     barrier: LogPoint,
+    /// How often the source has been asked for a value that may be later than its change.
+    reads_ahead: u64,
     /// Commit events in a row that came before the barrier.
     held_back: u32,
     /// The snapshot at which the next commit will be cut. Reading it moves the barrier no further.
@@ -52,6 +54,7 @@ impl Stream {
             reached,
             time_reached: 0,
             barrier: LogPoint::default(),
+            reads_ahead: 0,
             held_back: 0,
             at_cut: None,
             backlog_end: None,
@@ -70,6 +73,10 @@ impl Stream {
 
     pub fn time_reached(&self) -> Micros {
         self.time_reached
+    }
+
+    pub fn reads_ahead(&self) -> u64 {
+        self.reads_ahead
     }
 
     pub fn held_back(&self) -> u32 {
@@ -174,19 +181,21 @@ struct SourceReader<'a> {
 
 impl SourceRows for SourceReader<'_> {
     fn read(&mut self, keys: &RecordBatch) -> Result<Vec<Rows>> {
-        let Stream { env, source, barrier, .. } = &mut *self.stream;
+        let Stream { env, source, barrier, reads_ahead, .. } = &mut *self.stream;
         let (rows, point) = match &self.at_cut {
             Some(at) => (env.unless_given_up(read_keys(&env.runtime, &**at, self.table, keys.clone()))?, at.point()),
             None => env.unless_given_up(source.read_rows(self.table, keys))?,
         };
         *barrier = point.max(*barrier);
+        *reads_ahead += 1;
         Ok(rows)
     }
 
     fn generate(&mut self, values: &[&Deferred]) -> Result<Generated> {
-        let Stream { env, source, barrier, .. } = &mut *self.stream;
+        let Stream { env, source, barrier, reads_ahead, .. } = &mut *self.stream;
         let (generated, read_at) = env.unless_given_up(source.generate(values))?;
         *barrier = read_at.unwrap_or_default().max(*barrier);
+        *reads_ahead += u64::from(read_at.is_some() || !generated.unsure.is_empty());
         Ok(generated)
     }
 }

@@ -20,7 +20,7 @@ pub enum Event {
 }
 
 impl Event {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Read => "read",
             Self::Insert => "insert",

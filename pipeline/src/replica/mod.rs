@@ -8,6 +8,7 @@ mod difference;
 mod doubt;
 mod events;
 mod fetch;
+mod first;
 mod generate;
 mod history;
 mod keyed;
@@ -40,6 +41,7 @@ use self::sources::{Provisional, Sources};
 use crate::TablePlan;
 use crate::batch::{batch_of, concat_changes, in_pieces, large_rows, pieces, same_instant};
 
+pub use first::FirstPast;
 pub use normal::Normal;
 pub use repair::Repair;
 pub use shape::Shaped;

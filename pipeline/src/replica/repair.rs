@@ -1,6 +1,6 @@
 //! Putting right the rows of some keys, from what the source has under them at the point that the table is at.
 
-use alluvia_model::{Delta, Key, LogPoint, Micros, Result, TableStore, hash_rows};
+use alluvia_model::{Bounds, Delta, Key, LogPoint, Micros, Result, TableStore, hash_rows};
 use arrow::array::RecordBatch;
 use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
@@ -9,6 +9,7 @@ use super::events::{Event, Events};
 use super::history::History;
 use super::{Companions, Replica, additions};
 use crate::batch::keep_rows;
+use crate::plan::rows_within;
 
 /// One repair of a table, which may come in several parts.
 pub struct Repair {
@@ -16,11 +17,13 @@ pub struct Repair {
     at: Micros,
     /// When the versions that it writes begin, once any row has differed.
     time: Option<Micros>,
+    /// No row within these bounds is removed for being absent from the source.
+    kept: Option<Bounds>,
 }
 
 impl Repair {
-    pub fn new(point: LogPoint, at: Micros) -> Self {
-        Self { point, at, time: None }
+    pub fn new(point: LogPoint, at: Micros, kept: Option<Bounds>) -> Self {
+        Self { point, at, time: None, kept }
     }
 }
 
@@ -51,7 +54,10 @@ impl Replica {
         let events = right_keys.iter().zip(hashes(right)?).map(event).collect_vec();
         let written = keep_rows(right, events.iter().map(Option::is_some).collect())?;
         let mut seen: HashSet<_> = right_keys.into_iter().collect();
-        let gone = keep_rows(&stored, stored_keys.into_iter().map(|key| seen.insert(key)).collect())?;
+        let mut gone = keep_rows(&stored, stored_keys.into_iter().map(|key| seen.insert(key)).collect())?;
+        if let Some(kept) = &repair.kept {
+            gone = keep_rows(&gone, !&rows_within(kept, schema, &gone))?;
+        }
         if written.num_rows() + gone.num_rows() == 0 {
             return Ok(());
         }

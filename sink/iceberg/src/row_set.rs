@@ -30,6 +30,11 @@ impl TableVersion {
         self.0.rows()
     }
 
+    /// What its rows take in their files.
+    pub fn bytes(&self) -> u64 {
+        self.0.files.values().map(LiveFile::bytes).sum()
+    }
+
     #[must_use]
     pub fn emptied(&self) -> Self {
         Self(Version::empty(self.0.shape.clone()).into())

@@ -193,6 +193,14 @@ impl Writer {
         self.check_partitions(table)
     }
 
+    /// As [`Self::add_loaded`], but no commit has the files before the generation is published.
+    pub fn add_until_restart(&mut self, loaded: Loaded) -> Result<()> {
+        let table = loaded.table;
+        let durable = self.sound(table)?.current.loaded.clone();
+        self.add_loaded(loaded)?;
+        self.sound_mut(table).map(|generation| generation.current.loaded = durable)
+    }
+
     /// Stops a generation from being filled under a new `partition_by` that makes too many partitions. A table that
     /// has grown past the limit under its own goes on, and may be copied again.
     fn check_partitions(&self, table: TableRef) -> Result<()> {

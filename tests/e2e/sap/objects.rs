@@ -69,6 +69,9 @@ fn an_amount_takes_its_currency_from_its_header_or_its_company_and_follows_eithe
     assert_eq!(exceptions, ["ekpo mandt=100, ebeln=45, ebelp=10 netwr 30.00000"]);
     assert_eq!(generations(&pipeline, tables), before);
     assert_eq!(after("update ekko set waers = 'BHD'; update t001 set waers = 'EUR'"), "300.0 0.0 2000.0 6.0");
+    // No row differs, and the join must still note its currencies with the new generation.
+    pipeline.cli(&["reload", "ekpo"]).ok();
+    assert_eq!(after("update tcurx set currdec = 2 where currkey = 'BHD'"), "30.0 0.0 2000.0 6.0");
 
     daemon.stop();
     fs::remove_dir_all(pipeline.state_dir()).unwrap();

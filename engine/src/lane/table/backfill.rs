@@ -13,8 +13,9 @@ use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::compare::Comparisons;
+use super::first_past::WrittenPast;
 use super::soundness::Examiner;
-use super::state::{Backfill, Comparing, Copy, Generation, Job, Stage};
+use super::state::{Backfill, Comparing, Copy, Generation, Job, Past, Stage};
 use super::view::Table;
 use crate::config::Entry;
 use crate::lane::range::{RangeEnd, RangeJob, Throttle};
@@ -32,6 +33,7 @@ pub enum Product {
     Forgotten(Cause),
     /// With how many rounds that has taken.
     Compared(Box<Comparisons>, u32),
+    FirstPast(WrittenPast),
 }
 
 /// `None` if its copy was abandoned meanwhile.
@@ -132,6 +134,8 @@ impl Table<'_> {
             needs: Needs::default(),
             stage: Stage::AwaitingSnapshot { since: env.runtime.instant() },
             comparing: Comparing::Unbegun,
+            past: Past::Undecided,
+            snapshot_at: 0,
             awaits_worker: false,
             cancel: CancellationToken::new().drop_guard(),
         })));
@@ -154,6 +158,7 @@ impl Table<'_> {
                     [Job::Split].into()
                 };
                 backfill.stage = Stage::Copying { snapshot: snapshot.clone(), jobs, busy: 0 };
+                backfill.snapshot_at = self.env.time().now;
                 self.end_copy_if_whole(table)
             }
             Err(error) if error.kind == ErrorKind::Transient => Err(error.clone()),
@@ -163,8 +168,10 @@ impl Table<'_> {
 
     /// Its copy's next job, for a worker.
     pub fn next_work(&mut self, throttle: &Arc<Throttle>, examiner: &Arc<Examiner>) -> Result<Work> {
-        if let Some(table) = self.state.running().filter(|it| it.awaits_worker).map(|it| it.generation.table) {
-            return self.compare(table, examiner.clone());
+        match self.state.running().filter(|it| it.awaits_worker).map(|it| (it.generation.table, it.past)) {
+            Some((table, Past::Wanted)) => return self.write_first_past(table),
+            Some((table, _)) => return self.compare(table, examiner.clone()),
+            None => {}
         }
         let (workers, replaced) = (self.env.config.copy.parallelism(), self.record.not_to_lose().cloned());
         let (Some(Copy::Running(backfill)), Some(copy)) = (&mut self.state.copy, &self.record.copy) else {
@@ -214,10 +221,17 @@ impl Table<'_> {
     }
 
     pub fn take_product(&mut self, table: TableRef, product: Product) -> Result<()> {
-        if let Product::Compared(found, rounds) = product {
-            self.state.backfill_mut(table)?.comparing = Comparing::Done { found, rounds };
-            return Ok(());
+        match product {
+            Product::Compared(found, rounds) => {
+                self.state.backfill_mut(table).map(|backfill| backfill.comparing = Comparing::Done { found, rounds })
+            }
+            Product::FirstPast(written) => self.take_first_past(table, written),
+            product => self.take_read(table, product),
         }
+    }
+
+    /// For what a worker has done under the copy's snapshot.
+    fn take_read(&mut self, table: TableRef, product: Product) -> Result<()> {
         let (Stage::Copying { snapshot, jobs, busy }, Some(copy)) =
             (&mut self.state.backfill_mut(table)?.stage, &mut self.record.copy)
         else {
@@ -230,7 +244,7 @@ impl Table<'_> {
                 copy.ranges = ranges.into_iter().map(|range| (range, false)).collect();
             }
             Product::Gathered(gathered) => self.stores.writer_mut().add_gathered(*gathered)?,
-            Product::Compared(..) => {}
+            Product::Compared(..) | Product::FirstPast(_) => {}
             Product::Forgotten(cause) => return Err(self.on_forgotten(cause)),
             Product::Copied(at, RangeEnd::GaveWay) => jobs.push_back(Job::Copy(at)),
             Product::Copied(at, RangeEnd::Outgrown(needs)) => {

@@ -26,6 +26,10 @@ impl Table<'_> {
         {
             return Err(collision);
         }
+        if matches!(backfill.stage, Stage::Replaying { segment: 0, .. }) && self.awaits_first_past(table)? {
+            return Ok(None);
+        }
+        let backfill = self.state.backfill_mut(table)?;
         let (Stage::Rereading { segment, .. } | Stage::Replaying { segment, .. }) = &mut backfill.stage else {
             return Ok(None);
         };

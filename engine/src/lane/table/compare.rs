@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use alluvia_disk::MemoryBudget;
 use alluvia_iceberg::{Comparison, Normalize, TableVersion};
-use alluvia_model::{Error, Result, TableRef};
-use alluvia_pipeline::{Normal, TablePlan};
+use alluvia_model::{Bounds, Error, Result, TableRef};
+use alluvia_pipeline::{Normal, TablePlan, rows_within};
 use futures::FutureExt;
 
 use super::backfill::{Product, Work};
@@ -27,6 +27,8 @@ pub struct Comparisons {
     pub versions: Option<(TableRef, Comparison)>,
     /// All that the table has in the warehouse was read, and nothing of it is lost.
     pub is_sound: bool,
+    /// The bounds of dropped partitions, if the stored rows within them are left out.
+    pub spared: Option<Bounds>,
 }
 
 impl Comparisons {
@@ -35,9 +37,15 @@ impl Comparisons {
     }
 }
 
-fn normalize(plan: &Arc<TablePlan>, normal: Normal) -> Normalize {
+fn normalize(plan: &Arc<TablePlan>, normal: Normal, spared: Option<Bounds>) -> Normalize {
     let plan = plan.clone();
-    Arc::new(move |rows| normal.of(&plan, rows))
+    Arc::new(move |rows| {
+        let (rows, mut hashes) = normal.of(&plan, rows)?;
+        if let Some(spared) = &spared {
+            rows_within(spared, &plan.rows().schema, &rows).set_indices().for_each(|row| hashes[row] = None);
+        }
+        Ok((rows, hashes))
+    })
 }
 
 impl Table<'_> {
@@ -75,15 +83,37 @@ impl Table<'_> {
 
     fn begin_comparisons(&self, table: TableRef) -> Result<Comparisons> {
         let plan = self.later_plan(table)?.map_or_else(|| self.plan(table), |(plan, _)| Ok(plan))?;
-        let compare = |stored, normals: [Normal; 2]| -> Result<_> {
-            Ok((stored, Comparison::new(self.versions_of(stored, table)?, normals.map(|it| normalize(&plan, it)))))
+        let spared = self.sparable(table)?;
+        let compare = |stored, [old, new]: [Normal; 2]| -> Result<_> {
+            let normals = [normalize(&plan, old, spared.clone()), normalize(&plan, new, None)];
+            Ok((stored, Comparison::new(self.versions_of(stored, table)?, normals)))
         };
         let rows = self.record.lifecycle.published();
         let rows = rows.map(|rows| compare(rows, [Normal::Previous(self.stores.schema(rows)?), Normal::Copy]));
         let has_its_columns = |history: &TableRef| self.stores.writer().spec(*history).ok().as_ref() == plan.history();
         let history = self.record.companions.history.map(|history| history.table).filter(has_its_columns);
         let versions = history.map(|history| compare(history, [Normal::Versions, Normal::CopyAsVersions]));
-        Ok(Comparisons { rows: rows.transpose()?, versions: versions.transpose()?, is_sound: false })
+        Ok(Comparisons { rows: rows.transpose()?, versions: versions.transpose()?, is_sound: false, spared })
+    }
+
+    /// The bounds of the table's dropped partitions, if the rows that it keeps there cannot expire and the copy has none there.
+    fn sparable(&self, table: TableRef) -> Result<Option<Bounds>> {
+        if !self.record.archive.keeps_rows() || self.plan(table)?.horizon().is_some() {
+            return Ok(None);
+        }
+        Ok(self
+            .kept_for(table)?
+            .filter(|kept| self.stores.writer().find_within(table, kept).is_ok_and(|rows| rows.is_empty())))
+    }
+
+    /// For the swap. Says whether the comparisons leave out the kept rows, and drops them if they no longer may.
+    pub(super) fn spares_kept_rows(&mut self, table: TableRef) -> Result<bool> {
+        let sparable = self.sparable(table)?;
+        let Comparing::Done { found, .. } = &mut self.state.backfill_mut(table)?.comparing else { return Ok(false) };
+        if found.spared.is_some() && found.spared != sparable {
+            (found.rows, found.versions, found.spared) = (None, None, None);
+        }
+        Ok(found.spared.is_some())
     }
 
     /// The comparisons that a worker has made, with what has changed since. One whose columns have changed is void.
@@ -95,7 +125,8 @@ impl Table<'_> {
             let (stored, comparison) = known.clone()?;
             Some((stored, comparison.advanced(self.versions_of(stored, table).ok()?)?))
         };
-        Ok(Comparisons { rows: advance(&found.rows), versions: advance(&found.versions), is_sound: found.is_sound })
+        let (rows, versions) = (advance(&found.rows), advance(&found.versions));
+        Ok(Comparisons { rows, versions, is_sound: found.is_sound, spared: found.spared.clone() })
     }
 
     /// For the swap, as the tables are now.

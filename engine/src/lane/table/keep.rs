@@ -9,11 +9,13 @@ use alluvia_pipeline::keeps_deleted_rows;
 use super::view::Table;
 
 impl Table<'_> {
-    /// Says whether `previous` now has the copy's rows. If not, it is as it was.
+    /// Says whether `previous` now has the copy's rows. If not, it is as it was. With `spares_kept`, it also has rows of
+    /// dropped partitions that were not compared.
     pub(super) fn amend(
         &mut self,
         table: TableRef,
         (previous, found): &(TableRef, Comparison),
+        spares_kept: bool,
         at: Micros,
     ) -> Result<bool> {
         let (plan, previous, [removed, added]) = (self.plan(table)?, *previous, found.rows());
@@ -35,7 +37,9 @@ impl Table<'_> {
             let replica = &self.state.generation_mut(table)?.replica;
             replica.amend(previous, &|side| found.scan(side), at, self.stores)?;
             let writer = self.stores.writer();
-            Ok(keeps_deleted_rows(&plan.rows().schema) || writer.rows(previous)? == writer.rows(table)?)
+            Ok(spares_kept
+                || keeps_deleted_rows(&plan.rows().schema)
+                || writer.rows(previous)? == writer.rows(table)?)
         };
         let written: Result<bool> = write();
         match written {

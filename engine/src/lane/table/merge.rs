@@ -58,11 +58,16 @@ impl Table<'_> {
         let source = source.ok_or_else(|| Error::bug(format!("{table} has no source")))?;
         let last = changes.last().and_then(|changes| changes.points.last()).copied().unwrap_or_default();
         let stored = self.state.merges_from(table).map(|_| &*self.stores as &dyn StoredRows);
+        let (is_spooled, reads) = (stored.is_none(), self.stream.reads_ahead());
         let replica = &mut self.state.generation_mut(table)?.replica;
         let Shaped { changes, exceptions } = match max_bytes {
             Some(most) => replica.shape_first(changes, stored, &mut self.stream.reader(source, last), most)?,
             None => replica.shape(std::mem::take(changes), stored, &mut self.stream.reader(source, last))?,
         };
+        // Such a value is right for the row in the end, but maybe not for this change.
+        if is_spooled && self.stream.reads_ahead() != reads {
+            self.leave_past_to_swap(table);
+        }
         self.record_exceptions(&exceptions).map(|()| changes)
     }
 

@@ -7,6 +7,7 @@ mod compare;
 mod decoding;
 mod divergence;
 mod expiry;
+mod first_past;
 mod keep;
 mod losses;
 mod merge;

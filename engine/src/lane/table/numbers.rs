@@ -50,7 +50,7 @@ impl Table<'_> {
     /// tables that it writes to its plan.
     pub(super) fn widen(&mut self, table: TableRef, needs: Needs, succeeds: &[TableRef]) -> Result<()> {
         let (is_live, plan) = (self.state.is_live(table), self.plan(table)?);
-        let companions = self.record.companions_on().into_iter().flatten().filter(|_| is_live);
+        let companions = self.companions_of(table).into_iter().flatten();
         let written: Vec<_> = std::iter::once(table).chain(companions).collect();
         let source = self.source_of(table).cloned().ok_or_else(|| Error::bug(format!("{table} has no source")))?;
         let mut lineage = if is_live { self.record.lineage.clone() } else { self.copy()?.lineage.clone() };

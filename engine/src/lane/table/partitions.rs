@@ -99,7 +99,7 @@ impl Table<'_> {
     }
 
     /// The bounds of the kept rows, if a copy can and is to take those over.
-    fn kept_for(&self, table: TableRef) -> Result<Option<Bounds>> {
+    pub(super) fn kept_for(&self, table: TableRef) -> Result<Option<Bounds>> {
         let (plan, Some(previous)) = (self.plan(table)?, self.record.lifecycle.published()) else { return Ok(None) };
         let (earlier, later) = (self.stores.schema(previous)?, &plan.rows().schema);
         let is_in_both = |id| earlier.index_of(id).and(later.index_of(id)).is_some();

@@ -16,7 +16,8 @@ impl Table<'_> {
             return Ok(false);
         };
         let key = plan.shaped().arrow().project(&plan.rows().schema.identity_indices())?;
-        if !plan.can_repair() || key != **keys.schema_ref() {
+        let keeps_unbounded_rows = self.record.archive.keeps_rows() && self.record.archive.bounds().is_none();
+        if !plan.can_repair() || keeps_unbounded_rows || key != **keys.schema_ref() {
             return Ok(false);
         }
         let stored = self.record.stored().into_iter().map(|(_, table)| table);
@@ -34,7 +35,9 @@ impl Table<'_> {
 
     fn try_to_repair(&mut self, table: TableRef, keys: &RecordBatch, snapshot: &dyn Snapshot) -> Result<()> {
         tracing::info!(table = self.record.label(), keys = keys.num_rows(), "repairing");
-        let mut repair = Repair::new(snapshot.point(), self.stream.time_reached());
+        // A partition may have been dropped since its rows were found wrong.
+        let kept = self.record.archive.bounds().filter(|_| self.record.archive.keeps_rows());
+        let mut repair = Repair::new(snapshot.point(), self.stream.time_reached(), kept);
         for keys in self.in_chunks(table, keys)? {
             let right = self.read_again(table, snapshot, self.plan(table)?.name_keys(&keys)?.0)?;
             // Fitting the rows may have widened the key.

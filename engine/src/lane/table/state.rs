@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use alluvia_iceberg::Gather;
-use alluvia_model::{Bookmark, Cause, Changes, Error, LogPoint, Snapshot, SourceTable, TableRef};
+use alluvia_model::{Bookmark, Cause, Changes, Error, LogPoint, Micros, Snapshot, SourceTable, TableRef};
 use alluvia_pipeline::{Needs, Replica, TablePlan};
 use tokio_util::sync::DropGuard;
 
 use super::compare::Comparisons;
+use crate::record::PerCompanion;
 use crate::spool::Spool;
 
 #[derive(Default)]
@@ -54,7 +55,10 @@ pub(super) struct Backfill {
     pub needs: Needs,
     pub stage: Stage,
     pub comparing: Comparing,
-    /// A worker is to compare it before more is replayed.
+    pub past: Past,
+    /// When its snapshot was taken.
+    pub snapshot_at: Micros,
+    /// A worker is to begin its past, or to compare it, before more is replayed.
     pub awaits_worker: bool,
     /// Stops its workers.
     pub cancel: DropGuard,
@@ -83,6 +87,21 @@ pub(super) enum Stage {
     /// The spool is drained, and changes go straight in.
     Direct {
         from: LogPoint,
+    },
+}
+
+/// Who writes the first changes and history of a copy whose table has none yet.
+#[derive(Clone, Copy)]
+pub(super) enum Past {
+    Undecided,
+    LeftToSwap,
+    Wanted,
+    /// A worker writes the snapshot's rows into these tables.
+    Writing(PerCompanion<Option<TableRef>>),
+    /// They have those rows, and take each change that the copy does.
+    Kept {
+        tables: PerCompanion<Option<TableRef>>,
+        next_seq: i64,
     },
 }
 
@@ -252,7 +271,11 @@ impl Running {
     pub fn catching_up(&self, reached: LogPoint) -> Option<TableRef> {
         let can_advance = |backfill: &&Backfill| match &backfill.stage {
             Stage::Rereading { snapshot, .. } => snapshot.point() <= reached,
-            Stage::Replaying { .. } => !backfill.awaits_worker && !matches!(backfill.comparing, Comparing::Running),
+            Stage::Replaying { .. } => {
+                let has_worker =
+                    matches!(backfill.comparing, Comparing::Running) || matches!(backfill.past, Past::Writing(_));
+                !backfill.awaits_worker && !has_worker
+            }
             _ => false,
         };
         self.running().filter(can_advance).map(|backfill| backfill.generation.table)

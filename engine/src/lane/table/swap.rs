@@ -7,7 +7,7 @@ use alluvia_model::{Error, ErrorKind, LogPoint, Micros, Result, TableRef};
 use alluvia_pipeline::{Companions, Gap, Lineage, Needs, TablePlan, Takeover, Unmatched};
 
 use super::compare::Comparisons;
-use super::state::Copy;
+use super::state::{Copy, Past};
 use super::view::Table;
 use crate::lane::stores::Promotion;
 use crate::lifecycle::{Phase, Trigger, Until, cause_of};
@@ -81,6 +81,7 @@ impl Table<'_> {
         if taken.is_err() {
             self.stores.rollback_to(savepoint)?;
             companions.into_iter().flatten().for_each(|created| self.stores.writer_mut().discard(created));
+            self.leave_past_to_swap(table);
             self.record.next_seq = next_seq;
         }
         taken.map(|is_amended| Swap { table, companions, is_amended })
@@ -114,8 +115,21 @@ impl Table<'_> {
             .filter(is_usable)
             .chain(previous.filter(|_| plan.keeps_past() || record.archive.keeps_rows()))
             .collect();
+        if record.archive.keeps_rows() {
+            self.leave_past_to_swap(table);
+        }
         self.widen(table, Needs::default(), &succeeded)?;
-        self.carry_kept(table, previous.filter(|_| record.accepts_loss || !has_lost(previous)))?;
+        let (whole, spares_kept) = (
+            previous.filter(|_| record.accepts_loss || !has_lost(previous)),
+            self.spares_kept_rows(table)? && !salvages,
+        );
+        if !spares_kept {
+            self.carry_kept(table, whole)?;
+        }
+        let written = self.companions_of(table);
+        if let Past::Kept { next_seq, .. } = self.state.backfill_mut(table)?.past {
+            self.record.next_seq = next_seq;
+        }
         let plan = self.plan(table)?;
 
         let (mut gaps, mut history_is_rekeyed, mut latest) = (PerCompanion::default(), false, None);
@@ -128,9 +142,10 @@ impl Table<'_> {
                 }
                 continue;
             };
-            let companion = kept.unwrap_or_else(|| TableRef { id: self.env.namespace.new_table_id(), generation: 1 });
+            let begun = kept.or(written[kind]);
+            let companion = begun.unwrap_or_else(|| TableRef { id: self.env.namespace.new_table_id(), generation: 1 });
             companions[kind] = Some(companion);
-            if kept.is_none() {
+            if begun.is_none() {
                 self.stores.writer_mut().create(companion, &PerCompanion::names(&record.target)[kind], spec.clone())?;
             } else {
                 if kind == CompanionKind::History {
@@ -152,7 +167,12 @@ impl Table<'_> {
             if salvages { Comparisons::default() } else { self.settled_comparisons(table)? };
         let rows = rows.filter(|(stored, _)| Some(*stored) == previous);
         let versions = versions.filter(|(stored, _)| Some(*stored) == companions.history);
-        let is_amended = rows.as_ref().map_or(Ok(false), |rows| self.amend(table, rows, at))?;
+        let is_amended = rows.as_ref().map_or(Ok(false), |rows| self.amend(table, rows, spares_kept, at))?;
+        let changes_is_new = record.companions_on().changes != companions.changes;
+        let knows_versions = companions.history.is_none() || (versions.is_some() && !history_is_rekeyed);
+        if spares_kept && !(is_amended && knows_versions && !changes_is_new) {
+            self.carry_kept(table, whole)?;
+        }
         let scan = |(_, found): (_, Comparison)| move |side| found.scan(side);
         let (rows, versions) = (rows.map(scan), versions.map(scan));
         let takeover = Takeover {
@@ -160,7 +180,7 @@ impl Table<'_> {
             unmatched_versions: versions.as_ref().map(|scan| scan as Unmatched<'_>),
             is_amended,
             previous: previous.map(|old| self.stores.schema(old).map(|schema| (old, schema))).transpose()?,
-            changes_is_new: record.companions_on().changes != companions.changes,
+            changes_is_new,
             history_is_rekeyed,
             gaps: gaps.into(),
             accepts_loss: record.accepts_loss,
@@ -169,7 +189,8 @@ impl Table<'_> {
             scratch: &self.env.state.scratch(),
             memory_bytes: self.env.memory.bulk,
         };
-        let PerCompanion { changes, history } = *companions;
+        let PerCompanion { changes, history } =
+            companions.zip(written).map(|(table, written)| table.filter(|_| written.is_none()));
         let (next_seq, format_point) = (&mut self.record.next_seq, &|point| self.stream.source().format_point(point));
         let replica = &mut self.state.generation_mut(table)?.replica;
         latest.into_iter().for_each(|latest| replica.resume_history(latest));
@@ -189,6 +210,10 @@ impl Table<'_> {
         let unamended = if is_edited { Promotion::Rewritten } else { Promotion::Replaced };
         let previous = self.record.lifecycle.published();
         self.stores.promote(table, previous, if is_amended { Promotion::Amended } else { unamended })?;
+        // A join over an SAP table looks up currencies in what belongs to one generation.
+        if copy.lineage.decoding.is_some() {
+            self.stores.mark_rewritten(table);
+        }
         let name = self.env.source.qualify(&self.record.source_name);
         self.env.namespace.take_origin(table.id, (&self.record.target, &self.record.origin), name);
         for (known, written) in self.record.companions.as_mut().zip(companions) {

@@ -235,6 +235,9 @@ impl Table<'_> {
     }
 
     fn abandon_copy(&mut self) {
+        if let Some(table) = self.state.running().map(|backfill| backfill.generation.table) {
+            self.leave_past_to_swap(table);
+        }
         if let Some(Copy::Requested(table)) = self.state.copy.take() {
             self.stream.request(Request::Unfollow(table));
         }

@@ -6,13 +6,13 @@ use alluvia_model::{Error, Micros, Request, Result, SourceTable, TableId, TableR
 use alluvia_pipeline::{Companions, Lineage, TablePlan};
 use arrow::array::RecordBatch;
 
-use super::state::{Generation, Running};
+use super::state::{Backfill, Generation, Past, Running};
 use crate::config::Entry;
 use crate::lane::environment::Environment;
 use crate::lane::stores::Stores;
 use crate::lane::stream::Stream;
 use crate::observed::CopyProgress;
-use crate::record::{CopyRecord, ReplicaRecord};
+use crate::record::{CopyRecord, PerCompanion, ReplicaRecord};
 
 pub struct Table<'a> {
     pub(super) env: &'a Environment,
@@ -134,17 +134,28 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Runs a write to a generation, with the change and history tables that go with it if it is the live one.
+    /// The changes and history tables that are written along with a generation.
+    pub(super) fn companions_of(&self, table: TableRef) -> PerCompanion<Option<TableRef>> {
+        match self.state.backfill(table).map(|backfill| &backfill.past) {
+            Some(Past::Kept { tables, .. }) => *tables,
+            _ if self.state.is_live(table) => self.record.companions_on(),
+            _ => PerCompanion::default(),
+        }
+    }
+
+    /// Runs a write to a generation, with the changes and history tables that go with it.
     pub(super) fn write_with(
         &mut self,
         table: TableRef,
         write: impl FnOnce(&mut Generation, &mut Companions<'_>, &mut Stores) -> Result<()>,
     ) -> Result<()> {
-        let on = if self.state.is_live(table) { self.record.companions_on() } else { Default::default() };
+        let PerCompanion { changes, history } = self.companions_of(table);
         let format_point = &|point| self.stream.source().format_point(point);
-        let mut companions =
-            Companions { changes: on.changes, history: on.history, next_seq: &mut self.record.next_seq, format_point };
-        write(self.state.generation_mut(table)?, &mut companions, self.stores)
+        let (generation, next_seq) = match self.state.backfill_mut(table) {
+            Ok(Backfill { generation, past: Past::Kept { next_seq, .. }, .. }) => (generation, next_seq),
+            _ => (self.state.generation_mut(table)?, &mut self.record.next_seq),
+        };
+        write(generation, &mut Companions { changes, history, next_seq, format_point }, self.stores)
     }
 
     pub(super) fn record_exceptions(&mut self, exceptions: &[RecordBatch]) -> Result<()> {
