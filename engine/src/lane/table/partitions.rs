@@ -126,15 +126,6 @@ impl Table<'_> {
         Ok(self.kept_for(table)?.filter(lacks))
     }
 
-    /// Whether a row with one of these keys may be kept, so that its absence from the source says nothing.
-    pub(super) fn may_keep_any(&self, plan: &TablePlan, keys: &RecordBatch) -> bool {
-        let Some(kept) = self.record.archive.bounds() else { return true };
-        let schema = &plan.rows().schema;
-        let ids = schema.identity_indices().into_iter().map(|at| schema.columns[at].id);
-        let columns: Vec<_> = ids.zip(keys.columns().iter().cloned()).collect();
-        kept.judge_rows(&columns, keys.num_rows()).into_iter().any(|is_within| is_within != Some(false))
-    }
-
     /// For a copy that is about to be promoted.
     pub(super) fn forget_uncarried(&mut self, table: TableRef) -> Result<()> {
         if self.record.archive.keeps_rows() && self.kept_for(table)?.is_none() {
