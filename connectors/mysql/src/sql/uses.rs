@@ -45,7 +45,8 @@ pub fn parse_program(sql: &str, database: &str, dialect: Dialect) -> Option<Uses
     while is_trigger && !parser.eat("FOR EACH ROW") {
         parser.rest.split_off_first()?;
     }
-    uses(parser, sql).filter(|_| tokens.len() < MOST_TOKENS)
+    // After MariaDB's `SET STATEMENT`, the words `FOR UPDATE` begin a statement.
+    uses(parser, sql).filter(|_| tokens.len() < MOST_TOKENS && !parser.has("SET STATEMENT"))
 }
 
 /// Passes such words as `DEFINER` and the kind of a view or a program, and says whether it is a trigger.
@@ -63,7 +64,7 @@ pub(super) fn skip_to_program(parser: &mut Parser<'_>) -> Option<bool> {
 
 /// `None` if they cannot be told. `sql` is the text of the parser's tokens.
 pub(super) fn uses(mut parser: Parser<'_>, sql: &str) -> Option<Uses> {
-    let (mut uses, mut levels, mut plain_calls) = (Uses::new(), vec![Level::default()], BTreeSet::new());
+    let (mut uses, mut levels, mut calls) = (Uses::new(), vec![Level::default()], BTreeSet::new());
     while !parser.is_done() {
         let level = levels.last_mut()?;
         let expects_table = std::mem::take(&mut level.expects_table);
@@ -98,16 +99,15 @@ pub(super) fn uses(mut parser: Parser<'_>, sql: &str) -> Option<Uses> {
         } else if parser.eat_any(&AFTER_TABLES) {
             level.is_in_list = false;
         } else if expects_table {
+            // The list may have ended at a semicolon or at a word that is not reserved, so this may be a call.
+            let call = take_call(&mut { parser }).filter(|_| level.is_in_list);
+            calls.extend(call);
             uses.insert(if level.writes { Use::Write } else { Use::Read }(parser.table_name()?));
-        } else if let Some((call, word)) = take_call(&mut parser) {
-            match word {
-                Some(word) => drop(plain_calls.insert((call, word))),
-                None => drop(uses.insert(Use::Function(call, None))),
-            }
+        } else {
+            calls.extend(take_call(&mut parser));
         }
     }
-    let spelled = |(call, word): (TableName, &str)| Use::Function(call, Some(spelling(word, sql)));
-    uses.extend(plain_calls.into_iter().map(spelled));
+    uses.extend(calls.into_iter().map(|(call, word)| Use::Function(call, word.map(|word| spelling(word, sql)))));
     // In such a mode a function may be called with no brackets.
     (!parser.dialect.respells_types()).then_some(uses)
 }
@@ -175,6 +175,7 @@ mod tests {
             ("delete from t USING t join u order by a, b", "w:t w:u"),
             ("load data infile 'f' replace into table t (a, b) set c = x.`f`(@select)", "w:t f:x.f"),
             ("select TRIM(a from b), count (1), `if`(1), 1.from v for update", "r:v f:count  f:`if`"),
+            ("insert into t select a from u returning a, f(a)", "r:f r:u w:t f:f"),
             ("update { oj a left join b on 1 } set x = 1", "?"),
         ] {
             let (tokens, dialect) = (tokenize(sql, Dialect::default()), Dialect::default());
@@ -187,5 +188,7 @@ mod tests {
         let trigger = "CREATE DEFINER=`a`@`%` TRIGGER x AFTER DELETE ON t FOR EACH ROW begin
             set foreign_key_checks = on; update a set n = 1; select n into @n from b; delete from c; call p(1); end";
         assert_eq!(short(parse_program(trigger, "shop", Dialect::default())), "r:b w:a w:c p:p");
+        let routine = "CREATE PROCEDURE p() set statement sql_mode = '' for update a set n = 1";
+        assert_eq!(short(parse_program(routine, "shop", Dialect::default())), "?");
     }
 }
