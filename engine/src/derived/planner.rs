@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use alluvia_model::{Cause, Result};
+use alluvia_model::{Cause, ErrorKind, Result};
 use alluvia_pipeline::{Derivation, DerivedPlan};
 use itertools::Itertools;
 
@@ -18,11 +19,21 @@ pub type Sources = BTreeMap<String, Input>;
 
 type Compile<'a> = Box<dyn Fn(&Sources) -> Result<Derivation> + 'a>;
 
+/// The commits wait while a source is asked for a collation's weights, so one that is down is not asked often.
+const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(60);
+
+struct Planned {
+    sources: Sources,
+    plan: Result<Derivation, Cause>,
+    /// It failed for a reason that may pass.
+    retry_at: Option<Instant>,
+}
+
 pub struct Planner<'a> {
     config: &'a PipelineConfig,
     runtime: &'a Runtime,
     /// Each table's last plan, which stands for as long as its inputs are the same.
-    planned: BTreeMap<String, (Sources, Result<Derivation, Cause>)>,
+    planned: BTreeMap<String, Planned>,
 }
 
 impl<'a> Planner<'a> {
@@ -72,10 +83,14 @@ impl<'a> Planner<'a> {
                 )
             }
         };
-        if self.planned.get(name).is_none_or(|(known, _)| *known != sources) {
-            self.planned
-                .insert(name.to_owned(), (sources.clone(), compile(&sources).map_err(|error| cause_of(&error))));
+        let is_due = |known: &Planned| known.retry_at.is_some_and(|time| time <= self.runtime.instant());
+        if self.planned.get(name).is_none_or(|known| known.sources != sources || is_due(known)) {
+            let plan = compile(&sources);
+            let may_pass = plan.as_ref().is_err_and(|error| error.kind == ErrorKind::Transient);
+            let retry_at = may_pass.then(|| self.runtime.instant() + BETWEEN_ATTEMPTS);
+            let plan = plan.map_err(|error| cause_of(&error));
+            self.planned.insert(name.to_owned(), Planned { sources: sources.clone(), plan, retry_at });
         }
-        Ok((self.planned[name].1.clone().map_err(unfit)?, sources))
+        Ok((self.planned[name].plan.clone().map_err(unfit)?, sources))
     }
 }
