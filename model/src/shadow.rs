@@ -12,6 +12,8 @@ pub struct Shadow {
     pub table: TableRef,
     /// The shadow under the original's name. A column that both have has the id that it has in the original.
     pub source: SourceTable,
+    /// Of the columns that the original lacks, as in [`crate::Event::Schema`].
+    pub defaults: Vec<(ColumnId, ArrayRef)>,
     pub step: ShadowStep,
 }
 
@@ -21,7 +23,7 @@ pub enum ShadowStep {
     Written { is_first: bool, added: Rows, removed: Rows },
     /// It has taken the name, and every change to it was sent. If its rows are the stored ones, this is a
     /// [`crate::Event::Schema`], and otherwise a [`crate::Event::Diverged`].
-    Swapped { defaults: Vec<(ColumnId, ArrayRef)>, cause: Cause },
+    Swapped { cause: Cause },
 }
 
 impl Shadow {

@@ -100,6 +100,8 @@ pub struct Detail {
     pub overlap_ends: LogPoint,
     /// Where each prepared XA transaction starts. Its rows stay in the binlog, as they may have excluded values.
     pub prepared: BTreeMap<String, Place>,
+    /// It is stored in the position's parts. Earlier formats have it here.
+    #[serde(default, skip_serializing)]
     pub history: History,
     /// It was read from an earlier format, whose tables were described without their collations.
     #[serde(skip)]
@@ -112,8 +114,11 @@ impl Detail {
             return Err(Error::fatal("the checkpoint is not from a MySQL source that this release can read")
                 .remedy("check `source.type`, and run the release of Alluvia that wrote it or a later one"));
         }
-        let mut detail =
-            Self::deserialize(&position.detail).context(ErrorKind::Fatal, "the checkpoint's position is damaged")?;
+        let damaged = "the checkpoint's position is damaged";
+        let mut detail = Self::deserialize(&position.detail).context(ErrorKind::Fatal, damaged)?;
+        if !position.parts.is_empty() {
+            detail.history = History::from_parts(&position.parts).context(ErrorKind::Fatal, damaged)?;
+        }
         detail.is_outdated = position.detail["mysql_format"] != FORMAT;
         if detail.is_outdated {
             detail.history.look_again();
@@ -125,6 +130,7 @@ impl Detail {
         self.era.point(&self.place)
     }
 
+    /// Without the history.
     pub fn to_position(&self) -> Result<Position> {
         let mut detail = serde_json::to_value(self).map_err(Error::bug)?;
         detail["mysql_format"] = FORMAT.into();

@@ -65,6 +65,7 @@ impl<'a> Cuts<'a> {
         let (env, point, newest) = (self.env, position.point, counts.span.map(|(_, newest)| newest));
         tables.stream_mut().reach_time(newest.unwrap_or_else(|| env.time().now));
         tables.expire()?;
+        tables.keep_summing()?;
         if self.retention_due <= began {
             let rest = tables.apply_retention()?.map(|shortest| shortest / 16);
             self.retention_due = env.runtime.instant() + rest.unwrap_or(Duration::MAX).min(LONGEST_BETWEEN_SWEEPS);

@@ -178,18 +178,19 @@ impl<'a> Epoch<'a> {
         self.evolve(tables, table, source, defaults)
     }
 
-    pub fn on_shadow(&mut self, tables: &mut Tables<'_>, Shadow { table, source, step }: Shadow) -> Result<()> {
-        let (defaults, cause) = match step {
+    pub fn on_shadow(&mut self, tables: &mut Tables<'_>, shadow: Shadow) -> Result<()> {
+        let Shadow { table, source, defaults, step } = shadow;
+        let cause = match step {
             ShadowStep::Written { is_first, added, removed } => {
                 if let Some(mut own) = tables.get(table.id) {
-                    own.sum_shadow(table, &source, is_first, [added, removed]);
+                    own.sum_shadow(table, (&source, &defaults), is_first, [added, removed]);
                 }
                 return Ok(());
             }
-            ShadowStep::Swapped { defaults, cause } => (defaults, cause),
+            ShadowStep::Swapped { cause } => cause,
         };
         self.merge_before(tables, table)?;
-        if !tables.get(table.id).map_or(Ok(false), |mut own| own.adopt_shadow(table, &source, &defaults))? {
+        if !tables.get(table.id).map_or(Ok(false), |mut own| own.adopt_shadow(table, (&source, &defaults)))? {
             return tables.diverge(table, Some(source), Error::caused(ErrorKind::Recopy, cause));
         }
         self.evolve_or_diverge(tables, table, source, &defaults)?;

@@ -1,7 +1,7 @@
 //! The tables of one source, and taking them all through a cut.
 //!
 //! A cut costs what is *active*. A table changes only through [`Tables::get`], which makes it so, and it stays so after
-//! a cut only while it has a copy or can expire.
+//! a cut only while it has a copy or a shadow, or can expire.
 
 mod copy_queue;
 mod review;
@@ -265,6 +265,11 @@ impl<'a> Tables<'a> {
         timed.into_iter().try_for_each(|id| self.table(id)?.expire())
     }
 
+    pub fn keep_summing(&mut self) -> Result<()> {
+        let summed: Vec<_> = self.active().filter(|(.., state)| state.is_summing()).map(|(id, ..)| id).collect();
+        summed.into_iter().try_for_each(|id| self.table(id).map(|mut table| table.keep_summing()))
+    }
+
     /// Removes what has outlived its `retention`. Returns the shortest retention.
     pub fn apply_retention(&mut self) -> Result<Option<std::time::Duration>> {
         let (env, mut oldest_kept, mut shortest) = (self.env, BTreeMap::<String, Micros>::new(), None);
@@ -376,7 +381,7 @@ impl<'a> Tables<'a> {
             }
             self.record.replicas.get(id).zip(state).is_some_and(|(record, state)| {
                 let has_copy = record.lifecycle.phase.is_filling() || record.copy.is_some() || state.has_copy();
-                has_copy || may_expire(record, state)
+                has_copy || state.is_summing() || may_expire(record, state)
             })
         });
         TablesCut { record: self.record.clone(), tables, plans: self.plans.clone(), rewritten }

@@ -134,6 +134,14 @@ impl Lineage {
         !self.known.is_empty() && !self.known.iter().any(|known| known.ids.contains_key(&source.incarnation))
     }
 
+    /// Has the columns of `next` recognized by the ids that they have in `earlier`, rather than by their names.
+    pub fn continue_in(&mut self, earlier: &SourceTable, next: &SourceTable) {
+        for known in self.known.iter_mut() {
+            let id = known.ids.get(&earlier.incarnation).copied();
+            known.ids.extend(id.map(|id| (next.incarnation.clone(), id)));
+        }
+    }
+
     /// The position in `known` of each of the source's columns: by id, or by name in a replacement.
     pub(super) fn recognize(&mut self, source: &SourceTable) -> Vec<usize> {
         let columns = &source.schema.columns;

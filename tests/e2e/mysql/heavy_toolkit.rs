@@ -31,7 +31,8 @@ fn perconas_tools_bring_no_copy(flavor: Flavor) {
     let daemon = while_writing(&db, change, || {
         let alter = "--alter=modify id bigint auto_increment, modify v int not null, add w double default 0.5, drop at";
         let daemon = std::thread::scope(|scope| {
-            scope.spawn(|| run("pt-online-schema-change", &["--execute", "--sleep=0.1", alter]));
+            // It takes long enough for the stored rows to be summed in several rounds.
+            scope.spawn(|| run("pt-online-schema-change", &["--execute", "--sleep=1", alter]));
             db.wait_for("select count(*) = 3 from information_schema.triggers where trigger_schema = database()");
             db.wait_for("select count(*) > 200 from _t_new");
             daemon.sync();

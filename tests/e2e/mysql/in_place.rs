@@ -52,7 +52,7 @@ fn gh_ost(table: &str, alter: &str) -> [String; 2] {
          insert /* gh-ost */ into _{table}_ghc (hint) values ('state')"
     );
     let end = format!(
-        "create /* gh-ost */ table _{table}_del (id int auto_increment primary key) comment = 'ghost-cut-over-sentry';
+        "create /* gh-ost */ table _{table}_del (id int auto_increment primary key) engine = InnoDB comment = 'ghost-cut-over-sentry';
          drop /* gh-ost */ table if exists _{table}_del;
          rename /* gh-ost */ table {table} to _{table}_del, _{table}_gho to {table};
          drop /* gh-ost */ table if exists _{table}_ghc"
@@ -62,7 +62,7 @@ fn gh_ost(table: &str, alter: &str) -> [String; 2] {
 
 fn a_shadow_is_taken_in_place_if_it_has_the_same_rows(flavor: Flavor) {
     let db = Database::with(flavor, "create table owners (id int primary key); insert into owners values (1), (2)");
-    let tables = ["ghosted", "triggered", "pruned", "filled", "cascaded", "seeded"];
+    let tables = ["ghosted", "zeroed", "renamed", "triggered", "pruned", "filled", "cascaded", "seeded"];
     for table in tables {
         db.sql(&format!(
             "create table {table} (id int auto_increment primary key, owner int, email varchar(30), v int);
@@ -74,7 +74,7 @@ fn a_shadow_is_taken_in_place_if_it_has_the_same_rows(flavor: Flavor) {
     }
     let pipeline = db.pipeline(
         "mask_key: k\ntables: { ~.*: {}, ~.ghosted: { mask: { email: hash }, where: v > 0, soft_delete: true, changes: true }, \
-             ~.triggered: {}, ~.pruned: {}, ~.filled: {}, ~.cascaded: {}, ~.seeded: {} }",
+             ~.zeroed: {}, ~.renamed: {}, ~.triggered: {}, ~.pruned: {}, ~.filled: {}, ~.cascaded: {}, ~.seeded: {} }",
     );
     pipeline.once();
     let spelled = |table: &str| {
@@ -119,9 +119,13 @@ fn a_shadow_is_taken_in_place_if_it_has_the_same_rows(flavor: Flavor) {
         let [begin, end] = gh_ost(table, "add w int");
         db.sql(&format!("{begin}; insert into _{table}_gho select {rows}; {end}"));
     }
+    let [begin, end] = gh_ost("renamed", "drop v, change owner v int");
+    db.sql(&format!("{begin}; insert into _renamed_gho select id, owner, email from renamed; {end}"));
+    let [begin, end] = gh_ost("zeroed", "add day date not null");
+    db.sql(&format!("{begin}; insert ignore into _zeroed_gho (id, owner, email, v) select * from zeroed; {end}"));
     pipeline.once();
-    db.assert_replicas(&pipeline, &tables[1..]);
-    assert_eq!(generations(&pipeline, &tables), [1, 1, 2, 2, 2, 2]);
+    db.assert_replicas(&pipeline, &tables[2..]);
+    assert_eq!(generations(&pipeline, &tables), [1, 2, 1, 1, 2, 2, 2, 2]);
     assert_eq!(
         pipeline.duckdb("select id, w, length(mail), _deleted_at is null from ghosted order by id"),
         [

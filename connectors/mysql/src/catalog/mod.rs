@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use alluvia_model::{Cause, Result, SourceTable};
 
 pub use self::fingerprint::{Fingerprint, StorageState, fingerprints};
-pub use self::history::{Effect, Effects, History, Observation};
+pub use self::history::{Effect, Effects, History, HistoryParts, Observation};
 pub use self::kind::{Bounds, Collation, Kind, Labels, Size};
 pub use self::programs::{Leads, leads};
 pub use self::survey::survey;

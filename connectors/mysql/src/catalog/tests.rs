@@ -290,11 +290,27 @@ fn a_shadow_is_swapped_in_only_if_nothing_disturbed_it_once_it_had_rows() {
         let mut history: History = serde_json::from_value(serde_json::to_value(history).unwrap()).unwrap();
         run(&mut history, &format!("{meanwhile}; rename table t to _t_del, _t_gho to t"))
     };
+    assert_eq!(outcome("create table _t_archive like t"), "swapped");
     assert_eq!(outcome("create table _t_del (id int); drop table _t_del; analyze table _t_gho"), "swapped");
     for meanwhile in
         ["truncate _t_gho", "alter table _t_gho modify n tinyint", "alter table t add m int", "repair table t"]
     {
         assert_eq!(outcome(meanwhile), "diverged", "{meanwhile}");
+    }
+}
+
+#[test]
+fn a_statement_changes_only_the_stored_parts_of_the_tables_that_it_names() {
+    let (mut history, mut stored) = (following(DEFINITION), super::HistoryParts::default());
+    let mut earlier = stored.of(&history).unwrap();
+    for (sql, changed) in
+        [("create table u like t", 1), ("alter table u add m int", 1), ("flush logs", 0), ("rename table u to w", 2)]
+    {
+        run(&mut history, sql);
+        let parts = stored.of(&history).unwrap();
+        assert_eq!(parts.differences(&earlier).len(), changed, "{sql}");
+        assert_eq!(History::from_parts(&parts).unwrap(), history, "{sql}");
+        earlier = parts;
     }
 }
 

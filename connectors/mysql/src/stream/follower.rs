@@ -4,20 +4,19 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use alluvia_model::{
-    Cascade, Cause, ColumnId, Error, Event, EventSender, LogPoint, Micros, Result, Shadow, ShadowStep, TableRef,
+    Cascade, Cause, Error, Event, EventSender, LogPoint, Micros, Result, Shadow, ShadowStep, TableRef,
 };
-use arrow::array::ArrayRef;
 use mysql_async::binlog::events::Event as BinlogEvent;
 use tokio::sync::watch;
 
 use super::Progress;
 use super::admission::Admitted;
+use super::defaults::defaults;
 use super::reach::Reach;
 use super::routes::Routes;
 use super::shadow::ShadowRoute;
 use crate::binlog::TableMap;
-use crate::catalog::{self, Effect, Effects, Fallback, Found, History, Listed, Observation, Table, TableName};
-use crate::decode::{ColumnDefault, rows_builder};
+use crate::catalog::{self, Effect, Effects, Found, History, Listed, Observation, Table, TableName};
 use crate::position::Place;
 use crate::server::Server;
 use crate::sql::{Statement, Uses};
@@ -240,6 +239,8 @@ impl Follower {
     }
 
     pub async fn on_observations(&mut self, observations: &[Observation], from: LogPoint) -> Result<()> {
+        // A dump that is restored with logging off brings its triggers along.
+        self.reach.forget();
         self.flush().await?;
         let has_dictionary = self.server.has_dictionary();
         let effects = observations.iter().map(|it| self.history.compare(it, from, has_dictionary)).collect();
@@ -289,7 +290,8 @@ impl Follower {
                     Event::Shadow(Box::new(Shadow {
                         table,
                         source: describe(now),
-                        step: ShadowStep::Swapped { defaults, cause },
+                        defaults,
+                        step: ShadowStep::Swapped { cause },
                     }))
                 }
                 (Effect::Diverged(what), _) if self.server.logs(&self.definition_of(table)?.name.database) => {
@@ -305,16 +307,4 @@ impl Follower {
         }
         Ok(())
     }
-}
-
-async fn defaults(server: &Server, table: &Table, added: &[ColumnId]) -> Result<Vec<(ColumnId, ArrayRef)>> {
-    let mut defaults = Vec::new();
-    // A shadow's new column may have an unknown one. Its rows then differ from the stored ones, unless it is NULL.
-    let is_given = |default: &Fallback| !matches!(default, Fallback::Null | Fallback::Unknown);
-    for column in table.columns.iter().filter(|column| added.contains(&column.id) && is_given(&column.default)) {
-        let mut row = rows_builder(server, std::slice::from_ref(column)).await?;
-        row.push(0, ColumnDefault)?;
-        defaults.push((column.id, row.finish()?.batch.column(0).clone()));
-    }
-    Ok(defaults)
 }

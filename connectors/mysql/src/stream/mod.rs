@@ -7,6 +7,7 @@
 
 mod admission;
 mod batch;
+mod defaults;
 mod follower;
 mod monitor;
 mod reach;
@@ -18,7 +19,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvia_connector_kit::{StreamControl, Task};
-use alluvia_model::{Event, EventSender, LogPoint, Request, Result};
+use alluvia_model::{Error, Event, EventSender, LogPoint, Position, Request, Result};
 use mysql_async::binlog::events::{Event as BinlogEvent, FormatDescriptionEvent};
 use tokio::sync::{mpsc, watch};
 
@@ -28,7 +29,7 @@ use self::monitor::CatalogMonitor;
 pub use self::monitor::{CatalogCheck, check_catalog};
 use crate::binlog::{Assembler, Dump, Ending, Item, Transaction, Until, kind};
 use crate::bytes::Malformed;
-use crate::catalog::{Effect, History};
+use crate::catalog::{Effect, History, HistoryParts};
 use crate::position::{Detail, Place};
 use crate::server::Server;
 
@@ -42,8 +43,9 @@ struct Stream {
     server: Arc<Server>,
     dump: Dump,
     assembler: Assembler,
-    /// A commit fills in its offset and its history.
+    /// A commit fills in its offset.
     detail: Detail,
+    parts: HistoryParts,
     follower: Follower,
     admissions: Admissions,
     monitor: CatalogMonitor,
@@ -66,6 +68,7 @@ pub async fn run(
         monitor: CatalogMonitor::start(server.clone(), progress.subscribe(), first_check),
         follower: Follower::start(server.clone(), std::mem::take(&mut detail.history), progress, events).await?,
         admissions: Admissions::new(server.clone()),
+        parts: HistoryParts::default(),
         held: HashMap::new(),
         control: StreamControl::default(),
         server,
@@ -121,8 +124,9 @@ impl Stream {
         let point = self.detail.era.point(self.dump.place());
         if self.control.is_cut_due(point) {
             self.control.committed(point);
-            let (place, history) = (self.dump.place().clone(), self.follower.history.clone());
-            let position = Detail { place, landmark, history, ..self.detail.clone() }.to_position()?;
+            let detail = Detail { place: self.dump.place().clone(), landmark, ..self.detail.clone() };
+            let parts = self.parts.of(&self.follower.history).map_err(Error::bug)?;
+            let position = Position { parts, ..detail.to_position()? };
             self.follower.send_after_changes(Event::Commit(position)).await?;
         }
         if self.control.take_pause() {

@@ -1,8 +1,10 @@
 //! Gathers the rows that the shadow table of an online schema change gains and loses.
 
-use alluvia_model::{Error, Event, Result, Shadow, ShadowStep, SourceTable, TableRef};
+use alluvia_model::{ColumnId, Error, Event, Result, Shadow, ShadowStep, SourceTable, TableRef};
+use arrow::array::ArrayRef;
 use mysql_async::binlog::events::Event as BinlogEvent;
 
+use super::defaults::defaults;
 use crate::binlog::{Cell, RowsEvent, TableMap};
 use crate::catalog::{History, Listed, Table};
 use crate::decode::{RowsBuilder, rows_builder};
@@ -13,6 +15,7 @@ pub struct ShadowRoute {
     /// The original's.
     generations: Vec<TableRef>,
     source: SourceTable,
+    defaults: Vec<(ColumnId, ArrayRef)>,
     is_first: bool,
     logs_index_columns: bool,
     added: RowsBuilder,
@@ -24,10 +27,12 @@ impl ShadowRoute {
         let mut routes = Vec::new();
         for (shadowing, table) in history.shadows() {
             let swapped = Table { name: shadowing.original.clone(), ..table.clone() };
+            let added = history.last_known(&swapped.name).map(|it| table.added_since(it)).unwrap_or_default();
             routes.push(Self {
                 table: table.clone(),
                 generations: history.generations(&swapped.name),
                 source: Listed::unmeasured(&swapped.name).describe(server, Ok(&swapped)),
+                defaults: defaults(server, table, &added).await?,
                 is_first: !shadowing.has_rows,
                 logs_index_columns: server.logs_index_columns(),
                 added: rows_builder(server, &table.columns).await?,
@@ -75,7 +80,12 @@ impl ShadowRoute {
             (std::mem::take(&mut self.is_first), self.added.finish()?, self.removed.finish()?);
         let event = |table: &TableRef| {
             let step = ShadowStep::Written { is_first, added: added.clone(), removed: removed.clone() };
-            Event::Shadow(Box::new(Shadow { table: *table, source: self.source.clone(), step }))
+            Event::Shadow(Box::new(Shadow {
+                table: *table,
+                source: self.source.clone(),
+                defaults: self.defaults.clone(),
+                step,
+            }))
         };
         Ok(self.generations.iter().map(event).collect())
     }

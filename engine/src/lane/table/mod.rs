@@ -18,6 +18,7 @@ mod schema;
 mod shadow;
 mod soundness;
 mod state;
+mod stored_sum;
 mod swap;
 mod transitions;
 mod view;

@@ -10,6 +10,7 @@ use alluvia_pipeline::{Needs, Replica, TablePlan};
 use tokio_util::sync::DropGuard;
 
 use super::compare::Comparisons;
+use super::stored_sum::Summing;
 use crate::spool::Spool;
 
 #[derive(Default)]
@@ -35,6 +36,8 @@ pub struct Generation {
     pub(super) pending: Vec<Changes>,
     /// It no longer equals its source, and takes changes only for the sake of its past.
     pub(super) is_diverged: bool,
+    /// While an online schema change fills its shadow table.
+    pub(super) summing: Option<Summing>,
 }
 
 pub(super) enum Copy {
@@ -112,7 +115,14 @@ pub(super) struct CarryOver {
 
 impl Generation {
     pub(super) fn new(table: TableRef, plan: Arc<TablePlan>) -> Self {
-        Self { table, replica: Replica::new(plan.clone(), table), plan, pending: Vec::new(), is_diverged: false }
+        Self {
+            table,
+            replica: Replica::new(plan.clone(), table),
+            plan,
+            pending: Vec::new(),
+            is_diverged: false,
+            summing: None,
+        }
     }
 
     pub(super) fn set_plan(&mut self, plan: Arc<TablePlan>) {
@@ -218,6 +228,10 @@ impl Running {
     pub fn ready_at(&self, point: LogPoint) -> Option<&Generation> {
         let ready = self.running().filter(|it| matches!(it.stage, Stage::Direct { from } if from <= point));
         ready.map(|backfill| &backfill.generation)
+    }
+
+    pub fn is_summing(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.summing.is_some())
     }
 
     pub fn has_copy(&self) -> bool {

@@ -6,6 +6,7 @@
 
 mod links;
 mod observations;
+mod parts;
 mod shadows;
 mod statements;
 
@@ -15,6 +16,7 @@ use alluvia_model::{ColumnId, TableRef};
 use serde::{Deserialize, Serialize};
 
 pub use self::observations::Observation;
+pub use self::parts::HistoryParts;
 use self::shadows::Shadowing;
 use super::{StorageState, Table, TableName, reach};
 

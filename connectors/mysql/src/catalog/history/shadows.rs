@@ -23,7 +23,7 @@ impl History {
         let is_original = |own: &&TableName| match origin {
             Origin::Like(model) => *own == model,
             Origin::Stated(_) => {
-                own.database == name.database && is_shadow_name(name) && name.table.contains(&own.table)
+                own.database == name.database && name.table.starts_with('_') && name.table.contains(&own.table)
             }
         };
         let followed = self.followed.iter().map(|(_, own)| own);
@@ -91,7 +91,8 @@ impl History {
     }
 }
 
-/// Other tables that are made like a followed one, such as its archive, may be written to for years.
+/// Other tables that are made like a followed one, such as its archive, may be written to for years. And the tools' other
+/// working tables must not take the shadow's place.
 fn is_shadow_name(name: &TableName) -> bool {
-    name.table.starts_with('_')
+    name.table.starts_with('_') && ["_gho", "_new"].iter().any(|role| name.table.ends_with(role))
 }
