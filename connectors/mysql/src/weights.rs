@@ -114,18 +114,21 @@ impl Scale<'_> {
     }
 
     /// Adds and returns the contractions that are one of the starts and one of the ends.
-    async fn extend(&mut self, starts: Vec<String>, ends: &[char], weights: &mut Weights) -> Result<Vec<String>> {
-        if starts.is_empty() {
-            return Ok(starts);
+    async fn extend(&mut self, mut starts: Vec<String>, ends: &[char], weights: &mut Weights) -> Result<Vec<String>> {
+        starts.sort_by_key(String::len);
+        let (mut contracting, mut found) = (Vec::new(), Vec::new());
+        for starts in starts.chunk_by(|one, next| one.len() == next.len()) {
+            // `REPLACE` moves all the rest of its text each time, unless what it puts in has as many bytes.
+            let placeholder = PLACEHOLDER.to_string().repeat(starts[0].len());
+            let [together, apart] = [String::new(), WEIGHTLESS.to_string()].map(|between| {
+                let runs: Vec<_> = ends.iter().map(|end| format!("{placeholder}{between}{end}{WEIGHTLESS}")).collect();
+                self.collated(&format!("REPLACE({}, {}, s)", text_literal(&runs.concat()), text_literal(&placeholder)))
+            });
+            let listed: Vec<_> = starts.iter().map(|start| format!("SELECT {} s", text_literal(start))).collect();
+            let sql = format!("SELECT s FROM ({}) starts WHERE {together} <> {apart}", listed.join(" UNION ALL "));
+            contracting.extend(self.connection.rows(&sql).await?);
         }
-        let runs = text_literal(&ends.iter().flat_map(|end| [PLACEHOLDER, *end, WEIGHTLESS]).collect::<String>());
-        let [placeholder, weightless] = [PLACEHOLDER, WEIGHTLESS].map(|it| text_literal(&it.to_string()));
-        let [together, apart] = ["s".to_owned(), format!("CONCAT(s, {weightless})")]
-            .map(|start| self.collated(&format!("REPLACE({runs}, {placeholder}, {start})")));
-        let listed: Vec<_> = starts.iter().map(|start| format!("SELECT {} s", text_literal(start))).collect();
-        let sql = format!("SELECT s FROM ({}) starts WHERE {together} <> {apart}", listed.join(" UNION ALL "));
-        let mut found = Vec::new();
-        for start in self.connection.rows(&sql).await? {
+        for start in contracting {
             let runs: Vec<_> = ends.iter().map(|end| format!("{}{end}", start.text(0))).collect();
             for (run, own) in runs.iter().zip(self.weigh(&runs).await?) {
                 if weights.of(run) != own {
