@@ -14,6 +14,7 @@ fn perconas_tools_bring_no_copy(flavor: Flavor) {
              insert into t select n + 1, n, concat('é', n), now(), n / 7 from {THOUSAND}"
         ),
     );
+    db.sql("drop database if exists percona");
     let run = |tool: &str, arguments: &[&str]| {
         let mut command = guarded(installed("percona-toolkit").join("bin").join(tool));
         let server = format!("S={},u=root,A=utf8mb4,D={},t=t", db.server.folder().join("socket").display(), db.name);

@@ -27,7 +27,8 @@ fn a_statement_brings_a_copy_of_the_tables_that_it_can_reach(flavor: Flavor) {
 
     // The user has no right on this database, and cannot see any table's triggers.
     db.sql(
-        "create database if not exists percona; create table if not exists percona.checksums (tbl char(64) primary key, n int, crc char(40));
+        "drop database if exists percona; create database percona;
+         create table if not exists percona.checksums (tbl char(64) primary key, n int, crc char(40));
          set binlog_format = 'STATEMENT';
          replace into `percona`.`checksums` (tbl, n, crc) select 'quiet', count(*) as cnt,
              coalesce(lower(conv(bit_xor(cast(crc32(concat_ws('#', id, v, concat(isnull(v)))) as unsigned)), 10, 16)), 0) as crc
