@@ -14,6 +14,7 @@ fn perconas_tools_bring_no_copy(flavor: Flavor) {
              insert into t select n + 1, n, concat('é', n), now(), n / 7 from {THOUSAND}"
         ),
     );
+    db.sql("drop database if exists percona");
     let run = |tool: &str, arguments: &[&str]| {
         let mut command = guarded(installed("percona-toolkit").join("bin").join(tool));
         let server = format!("S={},u=root,A=utf8mb4,D={},t=t", db.server.folder().join("socket").display(), db.name);
@@ -31,7 +32,8 @@ fn perconas_tools_bring_no_copy(flavor: Flavor) {
     let daemon = while_writing(&db, change, || {
         let alter = "--alter=modify id bigint auto_increment, modify v int not null, add w double default 0.5, drop at";
         let daemon = std::thread::scope(|scope| {
-            scope.spawn(|| run("pt-online-schema-change", &["--execute", "--sleep=0.1", alter]));
+            // It takes long enough for the stored rows to be summed in several rounds.
+            scope.spawn(|| run("pt-online-schema-change", &["--execute", "--sleep=1", alter]));
             db.wait_for("select count(*) = 3 from information_schema.triggers where trigger_schema = database()");
             db.wait_for("select count(*) > 200 from _t_new");
             daemon.sync();

@@ -19,6 +19,7 @@ mod schema;
 mod shadow;
 mod soundness;
 mod state;
+mod stored_sum;
 mod swap;
 mod transitions;
 mod view;

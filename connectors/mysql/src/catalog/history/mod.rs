@@ -6,9 +6,9 @@
 
 mod links;
 mod observations;
+mod parts;
 mod shadows;
 mod statements;
-mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,8 +16,8 @@ use alluvia_model::{ColumnId, TableRef};
 use serde::{Deserialize, Serialize};
 
 pub use self::observations::Observation;
+pub use self::parts::HistoryParts;
 use self::shadows::Shadowing;
-pub use self::stored::TrackedHistory;
 use super::{StorageState, Table, TableName, reach};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
