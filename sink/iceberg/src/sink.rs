@@ -64,7 +64,17 @@ impl Sink {
             .filter_map(|(table, it)| Some((*table, it.progress.as_ref().or(it.visible.as_ref())?)));
         IndexStore::sweep(&index_folder, versions.map(|(table, version)| (table, &*version.shape)))?;
         let (ledger, (reserved, checks_all)) = (ledger.into(), Default::default());
-        Ok(Self(Arc::new(Shared { optimizer, committer, ledger, footprint, reserved, checks_all, folders, index_folder, lease })))
+        Ok(Self(Arc::new(Shared {
+            optimizer,
+            committer,
+            ledger,
+            footprint,
+            reserved,
+            checks_all,
+            folders,
+            index_folder,
+            lease,
+        })))
     }
 
     /// From now on its buffers make room, within so many bytes, for the tables' lists of files and deleted rows.

@@ -7,7 +7,6 @@
 
 use alluvia_model::{Bounds, Error, LogPoint, Micros, Partitioning, Result, SourcePartition, TableRef, Usage};
 use alluvia_pipeline::TablePlan;
-use arrow::array::RecordBatch;
 
 use super::view::Table;
 use crate::record::PerCompanion;
