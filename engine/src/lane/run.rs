@@ -116,6 +116,8 @@ pub fn run(env: &Environment, opening: Opening) -> Result<Option<Writer>> {
             // The claim is committed before the slot exists, and the slot's position before anything is read from it.
             lane.tables.claim(claim.clone());
             lane.open()?;
+            // If this process has hung since that commit, the slot that it would replace is its successor's.
+            env.sink.confirm_lease()?;
             let Some(position) = lane.unless_stopped(showing_blocker(env, &*source, source.start_log(&claim)))? else {
                 return Ok(());
             };

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use alluvia_iceberg::{Clock, Effort, Lease, Sink};
+use alluvia_iceberg::{Effort, Lease, Sink};
 use alluvia_model::{Error, ErrorKind, Micros, Result, Source, TimeSource};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -51,9 +51,8 @@ impl Daemon {
 
     fn run(self: Arc<Self>, mut requests: Requests) {
         let (world, runtime) = (&self.world, Runtime::new(self.clone()));
-        let mut warehouse = self.running.lock().1.open_warehouse().unwrap();
-        warehouse.clock = Clock::new(world.clone());
-        let lease = Arc::new(warehouse.try_lease(&format!("process {}", self.process)).unwrap().unwrap());
+        let first = self.running.lock().1.clone();
+        let (warehouse, lease) = world.take_lease(&first, &format!("process {}", self.process));
         loop {
             let (file, stop) = self.next.lock().clone();
             let config = Arc::new(file.config(world.folder.path()));

@@ -153,15 +153,19 @@ impl Scenario {
         world.note(told);
     }
 
-    /// The holder seems dead without its lease's file, and runs on beside its successor.
     fn take_over(&mut self) -> String {
+        self.seem_dead();
+        self.start_next();
+        "a takeover".to_owned()
+    }
+
+    /// The holder seems dead without its lease's file, and runs on beside its successor.
+    fn seem_dead(&mut self) {
         self.zombie.replace(self.daemon.process).inspect(|zombie| self.world.scheduler.kill(*zombie));
         let files = std::fs::read_dir(self.world.folder.path().join("warehouse/simulated")).into_iter().flatten();
         for file in files.map(Result::unwrap).filter(|file| file.file_name().to_string_lossy().starts_with(".lease-")) {
             std::fs::remove_file(file.path()).unwrap();
         }
-        self.start_next();
-        "a takeover".to_owned()
     }
 
     fn start_next(&mut self) {
@@ -188,5 +192,22 @@ fn a_shard_that_hangs_inside_a_transaction_holds_up_no_other_that_widens_a_numbe
     dice.run_for(Duration::from_secs(60));
     assert!(world.oracle.lock().has_all_of(east), "{}", world.steps.lock().join("\n"));
     west.server.lock().is_silent = false;
+    scenario.recover();
+}
+
+#[test]
+fn a_process_that_is_taken_over_after_it_claimed_a_log_leaves_that_log_alone() {
+    let world = World::new(1);
+    let (dice, east) = (&world.scheduler, &world.sources[0]);
+    let mut scenario = Scenario::begin(world.clone(), File { has_two_sources: false, ..File::new(dice) });
+    while world.oracle.lock().commits == 0 {
+        dice.run_for(Duration::from_micros(1));
+    }
+    scenario.seem_dead();
+    let successor = world.take_lease(&scenario.file.config(world.folder.path()), "the successor");
+    dice.run_for(Duration::from_secs(10));
+    assert_eq!(east.server.lock().slot, None, "{}", world.steps.lock().join("\n"));
+    drop(successor);
+    scenario.start_next();
     scenario.recover();
 }

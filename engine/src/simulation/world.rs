@@ -4,6 +4,7 @@ use std::fmt::{self, Debug, Display};
 use std::sync::Arc;
 use std::time::Instant;
 
+use alluvia_iceberg::{Clock, Lease, Warehouse};
 use alluvia_model::{Micros, TimeSource};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -12,6 +13,7 @@ use super::database::Database;
 use super::oracle::Oracle;
 use super::scheduler::Scheduler;
 use super::source::{Connector, Server};
+use crate::config::PipelineConfig;
 
 /// The start of 2030.
 const BEGAN_AT: Micros = 1_893_456_000_000_000;
@@ -52,6 +54,13 @@ impl World {
     /// By its name in the file. A file's only source is `east`.
     pub fn source(&self, name: &str) -> &Connector {
         &self.sources[usize::from(name.starts_with("west"))]
+    }
+
+    pub fn take_lease(self: &Arc<Self>, config: &PipelineConfig, who: &str) -> (Warehouse, Arc<Lease>) {
+        let mut warehouse = config.open_warehouse().unwrap();
+        warehouse.clock = Clock::new(self.clone());
+        let lease = Arc::new(warehouse.try_lease(who).unwrap().unwrap());
+        (warehouse, lease)
     }
 
     pub fn note(&self, step: impl Display) {

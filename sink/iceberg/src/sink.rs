@@ -62,6 +62,11 @@ impl Sink {
         self.0.ledger.lock()
     }
 
+    /// Fails if another process has the lease by now. It is for a step outside the warehouse, which no commit fences.
+    pub fn confirm_lease(&self) -> Result<()> {
+        self.0.lease.confirm()
+    }
+
     pub(crate) fn optimizer(&self) -> &Optimizer {
         &self.0.optimizer
     }
