@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use alluvia_iceberg::{Effort, Lease, Sink};
+use alluvia_iceberg::{Effort, Lease, Sink, Warehouse};
 use alluvia_model::{Error, ErrorKind, Micros, Result, Source, TimeSource};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -42,17 +42,17 @@ impl Daemon {
     pub fn start(world: &Arc<World>, process: u32, file: File) -> Arc<Self> {
         let ((orders, requests), metrics) = (Orders::new(), Metrics::register(&Registry::new(), "simulated").unwrap());
         let (next, observed) = ((file, CancellationToken::new()).into(), Arc::new(Observed::new(metrics)));
-        let running = (file, Arc::new(file.config(world.folder.path()))).into();
+        let config = Arc::new(file.config(world.folder.path()));
+        // Before its first turn, so that a takeover always finds a lease to take.
+        let (held, running) = (world.take_lease(&config, &format!("process {process}")), (file, config).into());
         let daemon = Arc::new(Self { process, world: world.clone(), next, running, observed, orders });
         let own = daemon.clone();
-        world.scheduler.spawn_thread(process, Box::new(move || own.run(requests)));
+        world.scheduler.spawn_thread(process, Box::new(move || own.run(held, requests)));
         daemon
     }
 
-    fn run(self: Arc<Self>, mut requests: Requests) {
+    fn run(self: Arc<Self>, (warehouse, lease): (Warehouse, Arc<Lease>), mut requests: Requests) {
         let (world, runtime) = (&self.world, Runtime::new(self.clone()));
-        let first = self.running.lock().1.clone();
-        let (warehouse, lease) = world.take_lease(&first, &format!("process {}", self.process));
         loop {
             let (file, stop) = self.next.lock().clone();
             let config = Arc::new(file.config(world.folder.path()));

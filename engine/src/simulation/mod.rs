@@ -48,7 +48,7 @@ fn a_seed_replays_exactly() {
 
 /// `ALLUVIA_FIRST_SEED` lets several processes share the run.
 #[test]
-#[ignore = "it takes hours"]
+#[ignore = "it takes over an hour"]
 fn a_hundred_thousand_faults() {
     survive(std::env::var("ALLUVIA_FIRST_SEED").map_or(1000, |seed| seed.parse().unwrap()), 100_000);
 }
