@@ -139,6 +139,7 @@ fn a_source_is_added_and_removed_by_an_edit_and_its_slot_goes_with_it() {
     shop.sql("insert into orders values (3, 1)");
     crm.sql("update customers set name = 'Ava' where id = 1");
     daemon.wait_state("orders", "skipped");
+    wait_source(&daemon, "shop", "removed");
     daemon.sync();
     assert_eq!(
         rows(&pipeline, "select o.id, name from orders o join customers c on c.id = customer_id"),
