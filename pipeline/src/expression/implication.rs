@@ -277,16 +277,16 @@ mod tests {
         let mut rng = StdRng::seed_from_u64(1);
         let holds = |sql: String| {
             let (syntax, inputs) = parsed(&sql);
-            let outcome = Expression::condition(&syntax, inputs).ok()?.evaluate(&columns, columns[0].len());
-            Some((sql, outcome.unwrap().holds()))
+            let outcome = Expression::condition(&syntax, inputs.clone()).ok()?.evaluate(&columns, columns[0].len());
+            Some((sql, outcome.unwrap().holds(), syntax, inputs))
         };
-        let conditions = (0..120).filter_map(|_| holds(random(&mut rng, 2))).collect_vec();
-        let pairs = conditions.iter().cartesian_product(&conditions);
-        let implied =
-            pairs.filter(|(given, wanted)| given.0 != wanted.0 && is_implied(&given.0, &wanted.0)).collect_vec();
+        let found = (0..120).filter_map(|_| holds(random(&mut rng, 2))).collect_vec();
+        let conditions = found.iter().map(|(sql, rows, syntax, inputs)| (sql, rows, Condition { syntax, inputs }));
+        let pairs = conditions.clone().cartesian_product(conditions);
+        let implied = pairs.filter(|(given, wanted)| given.0 != wanted.0 && given.2.implies(wanted.2)).collect_vec();
         assert!(implied.len() > 100);
         for (given, wanted) in implied {
-            assert_eq!(&given.1 & &wanted.1, given.1, "{} does not imply {}", given.0, wanted.0);
+            assert_eq!(given.1 & wanted.1, *given.1, "{} does not imply {}", given.0, wanted.0);
         }
     }
 }

@@ -54,7 +54,7 @@ fn a_left_out_value_of_a_row_that_is_not_stored_asks_for_a_copy() {
 }
 
 #[test]
-fn large_left_out_values_are_filled_a_piece_at_a_time() {
+fn heavy_large_left_out_values_are_filled_a_piece_at_a_time() {
     let mut rig = rig("changes: true", 1);
     let row = |id: u64, n: u32| format!("{id}|{n}|{}|a", id.to_string().repeat(1 << 19));
     rig.apply(&(100..170).map(|id| change(1, "", &row(id, 0))).collect_vec()).unwrap();

@@ -1,6 +1,7 @@
 //! Random logs, cut at random places, against a model that applies one change at a time.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use alluvia_model::{MICROS_PER_DAY, Micros};
 use itertools::Itertools;
@@ -232,14 +233,18 @@ fn netting_fills_left_out_values_along_key_changes_without_reading_the_source() 
     }
 }
 
-#[test]
-fn values_that_were_never_stored_come_from_a_source_that_is_ahead_of_the_log() {
-    for (transform, seed) in READING.into_iter().cartesian_product(0..45) {
+fn read_left_out_values(seeds: Range<u64>) {
+    for (transform, seed) in READING.into_iter().cartesian_product(seeds) {
         let options = if seed % 3 == 0 { "soft_delete: true\nchanges: true\nhistory: true" } else { "" };
         let (rig, ..) =
             run(&Case { transform, options, has_key: true, leaves_out: true, spooling: seed % 4 == 0 }, seed);
         assert!(rig.source.reads > 0 || seed > 0, "{}", transform.0);
     }
+}
+
+#[test]
+fn values_that_were_never_stored_come_from_a_source_that_is_ahead_of_the_log() {
+    read_left_out_values(0..18);
 }
 
 #[test]
@@ -256,12 +261,22 @@ fn soft_deletes_changes_and_history_equal_the_model_wherever_transactions_are_sp
     }
 }
 
-#[test]
-fn rows_move_into_and_out_of_expired_partitions() {
-    for (transform, seed) in EXPIRING.into_iter().cartesian_product(0..40) {
+fn expire_partitions(seeds: Range<u64>) {
+    for (transform, seed) in EXPIRING.into_iter().cartesian_product(seeds) {
         let has_key = seed % 5 != 0;
         run(&Case { transform, options: EXPIRY, has_key, leaves_out: true, spooling: seed % 4 == 0 }, seed);
     }
+}
+
+#[test]
+fn rows_move_into_and_out_of_expired_partitions() {
+    expire_partitions(0..20);
+}
+
+#[test]
+fn heavy_more_seeds_of_left_out_values_and_expiry() {
+    read_left_out_values(18..100);
+    expire_partitions(20..100);
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn columns_that_iceberg_would_confuse_and_too_many_partitions_are_refused() {
 }
 
 #[test]
-fn a_copy_stops_when_its_ranges_together_make_too_many_partitions() {
+fn heavy_a_copy_stops_when_its_ranges_together_make_too_many_partitions() {
     let (site, next) = (Site::new(""), TableRef { generation: 2, ..TABLE });
     let mut writer = site.with_table(spec(Identity::AppendOnly, None, &[]), &[]);
     writer.create(next, "t", spec(Identity::AppendOnly, Some("part"), &[])).unwrap();

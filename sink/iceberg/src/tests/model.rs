@@ -162,7 +162,12 @@ fn follow_history(seed: u64, identity: Identity) {
 
 #[test]
 fn a_keyed_table_equals_its_model_through_random_histories() {
-    (0..6).for_each(|seed| follow_history(seed, by_id()));
+    (0..3).for_each(|seed| follow_history(seed, by_id()));
+}
+
+#[test]
+fn heavy_more_histories_of_a_keyed_table() {
+    (3..10).for_each(|seed| follow_history(seed, by_id()));
 }
 
 #[test]

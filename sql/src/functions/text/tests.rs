@@ -98,10 +98,13 @@ fn a_huge_result_is_refused() {
 }
 
 #[test]
+fn heavy_a_match_that_takes_too_many_steps_is_stopped() {
+    assert!(answer("regexp_count", &[&"a".repeat(20_000), "a(?!.*b)"]).contains("takes too long"));
+}
+
+#[test]
 fn a_costly_regular_expression_is_refused_and_one_that_would_backtrack_is_not() {
-    let long = "a".repeat(20_000);
-    assert_eq!(answer("regexp_match", &[&long, r"^(a+)+\yb"]), "NULL");
-    assert!(answer("regexp_count", &[&long, "a(?!.*b)"]).contains("takes too long"));
+    assert_eq!(answer("regexp_match", &[&"a".repeat(20_000), r"^(a+)+\yb"]), "NULL");
     for pattern in ["(((?:){255}){255}){255}", &"(".repeat(10_000), &"a".repeat(200_000)] {
         assert!(answer("~", &["a", pattern]).contains("too complex"));
     }
