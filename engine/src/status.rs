@@ -291,7 +291,10 @@ impl Known<'_> {
 
 /// Each table's state as a reader cares about it: one that is reloaded beside its live rows is live.
 pub fn table_states(checkpoint: &Checkpoint) -> Result<BTreeMap<String, TableState>> {
-    let record = Record::of(checkpoint)?;
+    Record::of(checkpoint).map(|record| states_of(checkpoint, &record))
+}
+
+pub fn states_of(checkpoint: &Checkpoint, record: &Record) -> BTreeMap<String, TableState> {
     let state = |table: &Listed<'_>| {
         let Lifecycle { id, phase, .. } = table.lifecycle;
         let member = table.replicas.iter().find(|(_, it)| table.is_merged() && it.lifecycle.id == *id);
@@ -306,5 +309,5 @@ pub fn table_states(checkpoint: &Checkpoint) -> Result<BTreeMap<String, TableSta
     let left_behind = TableState::Skipped(Cause::plain("the pipeline no longer writes it"));
     let stored = checkpoint.table_names().into_iter().filter(|name| name != EXCEPTIONS_NAME);
     let stored = stored.map(|name| (name, left_behind.clone()));
-    Ok(stored.chain(record.listed().into_iter().map(|table| (table.name.clone(), state(&table)))).collect())
+    stored.chain(record.listed().into_iter().map(|table| (table.name.clone(), state(&table)))).collect()
 }

@@ -52,11 +52,16 @@ impl Listed<'_> {
 
 impl Record {
     pub fn read(warehouse: &Warehouse) -> Result<Self> {
-        Self::load(&warehouse.state()?)
+        Self::load(&warehouse.state()?, None)
     }
 
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
-        Self::load(&checkpoint.state)
+        Self::load(&checkpoint.state, None)
+    }
+
+    /// As [`Self::of`], at the cost of what has changed since an earlier checkpoint with its record.
+    pub fn after(earlier: Option<(&Checkpoint, &Self)>, checkpoint: &Checkpoint) -> Result<Self> {
+        Self::load(&checkpoint.state, earlier.map(|(checkpoint, record)| (record, &checkpoint.state)))
     }
 
     /// Puts a file's settings in force, or notes that this file has them too.

@@ -4,21 +4,21 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::mem::take;
-use std::ops::Bound;
 
 use alluvia_iceberg::{State, StateChange};
 use alluvia_model::{Context, Difference, Error, ErrorKind, Result, SharedMap, TableId};
+use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::migration::{FIRST_FORMAT, FORMAT, migrate};
 use super::pipeline::Record;
 use super::source::SourceRecord;
-use super::table::ReplicaRecord;
 
 const DAMAGED: &str = "the checkpoint is damaged";
 const REVISION: &str = "revision";
 const DERIVED: &str = "derived/";
+const SOURCE: &str = "source/";
 
 type Changes = BTreeMap<String, Option<String>>;
 
@@ -32,17 +32,20 @@ fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
 
 /// What the keys of one of a source's maps begin with. A source's name has no slash.
 fn prefix(source: &str, map: &str) -> String {
-    format!("source/{source}/{map}/")
+    format!("{SOURCE}{source}/{map}/")
 }
 
-/// The parts whose keys begin so, by the rest of their keys.
-fn under<'a>(state: &'a State, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-    let from = state.parts.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-    from.map_while(move |(key, text)| Some((key.strip_prefix(prefix)?, text.as_str())))
-}
-
-fn load<V: DeserializeOwned>(state: &State, prefix: &str, into: &mut impl Extend<(String, V)>) -> Result<()> {
-    under(state, prefix).try_for_each(|(key, text)| decode(text).map(|value| into.extend([(key.to_owned(), value)])))
+/// `None` removes the entry.
+fn load<K: Ord + Clone, V: DeserializeOwned + Clone>(
+    map: &mut SharedMap<K, V>,
+    key: K,
+    text: Option<&String>,
+) -> Result<()> {
+    match text {
+        Some(text) => map.insert(key, decode(text)?),
+        None => drop(map.remove(&key)),
+    }
+    Ok(())
 }
 
 fn store<K: Ord, V: PartialEq, S: Display>(
@@ -58,7 +61,8 @@ fn store<K: Ord, V: PartialEq, S: Display>(
 }
 
 impl Record {
-    pub(super) fn load(state: &State) -> Result<Self> {
+    /// Parses only the parts that differ from those of `earlier`, which is a record with the state that it was read from.
+    pub(super) fn load(state: &State, earlier: Option<(&Self, &State)>) -> Result<Self> {
         let root = &state.root;
         let mut record = match root["format"].as_u64() {
             _ if root.is_null() => Self::default(),
@@ -75,10 +79,36 @@ impl Record {
                 return Err(Error::fatal(what).remedy("run the release of Alluvia that wrote it, or a later one"));
             }
         };
-        record.revision = state.parts.get(REVISION).map(|text| decode(text)).transpose()?.or(record.revision);
-        load(state, DERIVED, &mut record.derived)?;
-        record.sources.iter_mut().try_for_each(|(name, source)| source.load_parts(name, state))?;
+        // An older format has in its root what is now in parts.
+        let is_current = |state: &State| state.root["format"] == FORMAT;
+        let (mut known, earlier) = (SharedMap::default(), earlier.filter(|it| is_current(it.1) && is_current(state)));
+        if let Some((earlier, state)) = earlier {
+            record.share_parts(earlier);
+            known = state.parts.clone();
+        }
+        state.parts.differences(&known).into_iter().try_for_each(|it| record.load_part(it.key, it.after))?;
         Ok(record)
+    }
+
+    fn share_parts(&mut self, earlier: &Self) {
+        (self.revision, self.derived) = (earlier.revision.clone(), earlier.derived.clone());
+        for (name, source) in &mut self.sources {
+            earlier.sources.get(name).into_iter().for_each(|earlier| source.share_parts(earlier));
+        }
+    }
+
+    fn load_part(&mut self, key: &str, text: Option<&String>) -> Result<()> {
+        if key == REVISION {
+            self.revision = text.map(|text| decode(text)).transpose()?;
+        } else if let Some(name) = key.strip_prefix(DERIVED) {
+            self.derived.remove(name);
+            self.derived.extend(text.map(|text| decode(text)).transpose()?.map(|it| (name.to_owned(), it)));
+        } else if let Some((name, map, key)) = key.strip_prefix(SOURCE).and_then(|it| it.splitn(3, '/').collect_tuple())
+            && let Some(source) = self.sources.get_mut(name)
+        {
+            source.load_part(map, key, text)?;
+        }
+        Ok(())
     }
 
     /// What takes the checkpoint to this record from `earlier`, which must be the last one committed, or else from any.
@@ -104,17 +134,23 @@ impl Record {
 }
 
 impl SourceRecord {
-    fn load_parts(&mut self, name: &str, state: &State) -> Result<()> {
-        for (_, text) in under(state, &prefix(name, "replicas")) {
-            let replica: ReplicaRecord = decode(text)?;
-            self.replicas.insert(replica.lifecycle.id, replica);
+    fn share_parts(&mut self, earlier: &Self) {
+        (self.replicas, self.retired) = (earlier.replicas.clone(), earlier.retired.clone());
+        (self.hidden_tables, self.lookalikes) = (earlier.hidden_tables.clone(), earlier.lookalikes.clone());
+        if let Some((position, earlier)) = self.position.as_mut().zip(earlier.position.as_ref()) {
+            position.parts = earlier.parts.clone();
         }
-        load(state, &prefix(name, "retired"), &mut self.retired)?;
-        load(state, &prefix(name, "hidden"), &mut self.hidden_tables)?;
-        load(state, &prefix(name, "lookalikes"), &mut self.lookalikes)?;
-        if let Some(position) = &mut self.position {
-            let own = prefix(name, "position");
-            position.parts.extend(under(state, &own).map(|(key, text)| (key.to_owned(), text.to_owned())));
+    }
+
+    fn load_part(&mut self, map: &str, key: &str, text: Option<&String>) -> Result<()> {
+        match (map, &mut self.position, text) {
+            ("replicas", ..) => load(&mut self.replicas, TableId(decode(key)?), text)?,
+            ("retired", ..) => load(&mut self.retired, key.to_owned(), text)?,
+            ("hidden", ..) => load(&mut self.hidden_tables, key.to_owned(), text)?,
+            ("lookalikes", ..) => load(&mut self.lookalikes, key.to_owned(), text)?,
+            ("position", Some(position), Some(text)) => position.parts.insert(key.to_owned(), text.clone()),
+            ("position", Some(position), None) => drop(position.parts.remove(key)),
+            _ => {}
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use super::hidden;
 use crate::config::{PipelineConfig, TargetConfig};
 use crate::observed::{TargetStatus, seconds_since};
 use crate::record::Record;
-use crate::status::table_states;
+use crate::status::states_of;
 
 /// Not every commit is counted, and another engine's is not, so all tables are looked at this often anyway.
 const LONGEST_REST: Duration = Duration::from_secs(60);
@@ -60,7 +60,12 @@ pub struct Follower {
     given: BTreeMap<String, Given>,
     held: BTreeMap<String, Held>,
     /// The last checkpoint if the target has all of it, and when its tables were last all read.
-    delivered: Option<(Checkpoint, Instant)>,
+    delivered: Option<(Published, Instant)>,
+}
+
+struct Published {
+    checkpoint: Checkpoint,
+    record: Record,
 }
 
 #[derive(PartialEq)]
@@ -221,10 +226,11 @@ impl Follower {
         let (began, commits) = (now(), *self.commits.borrow());
         let (earlier, read_at) = self.delivered.take().filter(|(_, at)| at.elapsed() < LONGEST_REST).unzip();
         let read_at = read_at.unwrap_or_else(Instant::now);
-        let checkpoint = self.warehouse.checkpoint_after(earlier.as_ref())?;
-        drop(earlier);
-        let outcome = checkpoint.as_ref().map_or(Ok(Outcome::Idle), |it| self.deliver(&mut *target, it, began))?;
-        self.pin_marks(&*target, checkpoint.as_ref(), &[]);
+        let published = self.read_after(earlier.as_ref())?;
+        let deliver = |it| self.deliver(&mut *target, it, earlier.map(|it| it.checkpoint), began);
+        let outcome = published.as_ref().map_or(Ok(Outcome::Idle), deliver)?;
+        let checkpoint = published.as_ref().map(|it| &it.checkpoint);
+        self.pin_marks(&*target, checkpoint, &[]);
         self.target = Some(target);
         if let Outcome::Postponed(reason) = &outcome {
             let mut progress = self.progress.lock();
@@ -236,18 +242,33 @@ impl Follower {
         let errors = self.held.iter().take(SHOWN_TABLES).map(|(table, held)| format!("{table}: {}", held.error));
         let more = (self.held.len() > SHOWN_TABLES).then(|| format!("and {} more", self.held.len() - SHOWN_TABLES));
         *self.progress.lock() = Progress {
-            checkpoint: checkpoint.as_ref().map(|checkpoint| checkpoint.sequence),
+            checkpoint: checkpoint.map(|checkpoint| checkpoint.sequence),
             commits: Some(commits),
             behind_since: (*self.commits.borrow() != commits).then_some(began),
             held_since: self.held.values().map(|held| held.since).min(),
             error: Some(errors.chain(more).join("; ")).filter(|errors| !errors.is_empty()),
         };
-        self.delivered = checkpoint.filter(|_| self.held.is_empty()).map(|checkpoint| (checkpoint, read_at));
+        self.delivered = published.filter(|_| self.held.is_empty()).map(|published| (published, read_at));
         Ok(outcome)
     }
 
-    fn deliver(&mut self, target: &mut dyn Target, checkpoint: &Checkpoint, began: Micros) -> Result<Outcome> {
-        let (record, states) = (Record::of(checkpoint)?, table_states(checkpoint)?);
+    fn read_after(&self, earlier: Option<&Published>) -> Result<Option<Published>> {
+        let Some(checkpoint) = self.warehouse.checkpoint_after(earlier.map(|it| &it.checkpoint))? else {
+            return Ok(None);
+        };
+        let record = Record::after(earlier.map(|it| (&it.checkpoint, &it.record)), &checkpoint)?;
+        Ok(Some(Published { checkpoint, record }))
+    }
+
+    /// The target has all of `earlier`.
+    fn deliver(
+        &mut self,
+        target: &mut dyn Target,
+        Published { checkpoint, record }: &Published,
+        earlier: Option<Checkpoint>,
+        began: Micros,
+    ) -> Result<Outcome> {
+        let states = states_of(checkpoint, record);
         // A table that has lost its name to another must not have that one dropped.
         let published = record.lifecycles().filter(|(_, it)| it.published.is_some());
         // A merged table lasts for as long as any of its members.
@@ -255,7 +276,7 @@ impl Follower {
             .map(|(name, it)| (name, it.expires_at))
             .into_grouping_map()
             .reduce(|a, _, b| a.and(b).and(a.max(b)));
-        let mut hidden = hidden::by_table(&self.pipeline, &record, checkpoint);
+        let mut hidden = hidden::by_table(&self.pipeline, record, checkpoint);
         let (mut updates, mut refusals) = (Vec::new(), Refusals::new());
         // A table of changes or history is known only once its table's copy has ended.
         if record.sources_of(&self.pipeline).filter(|(_, it)| it.position.is_some()).count()
@@ -273,16 +294,21 @@ impl Follower {
             if self.held.contains_key(&table) || (is_left_behind && mark.is_none()) {
                 continue;
             }
+            let (expires_at, hidden) = (expiries.get(&*table).copied().flatten(), hidden.remove(&table));
+            let is_as_given = |given: &Given| given.expires_at == expires_at && given.hidden == hidden;
+            if earlier.as_ref().is_some_and(|earlier| checkpoint.shares_table(earlier, &table))
+                && self.given.get(&table).is_some_and(is_as_given)
+            {
+                continue;
+            }
             let is_lost = due.get(&table).is_some_and(|held| held.error.kind == ErrorKind::Recopy && held.failures > 1);
             match Diff::new(checkpoint.table(&table)?, mark.filter(|_| !is_lost), &self.memory()) {
-                Ok(diff) => {
-                    let (expires_at, hidden) = (expiries.get(&*table).copied().flatten(), hidden.remove(&table));
-                    updates.push(TableUpdate { table, expires_at, diff, hidden });
-                }
+                Ok(diff) => updates.push(TableUpdate { table, expires_at, diff, hidden }),
                 Err(error) if error.kind == ErrorKind::Recopy => drop(refusals.insert(table, error)),
                 Err(error) => return Err(error),
             }
         }
+        drop(earlier);
         let state = |update: &TableUpdate| Given {
             mark: update.diff.mark(),
             spec: update.diff.spec().clone(),

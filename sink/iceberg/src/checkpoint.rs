@@ -3,6 +3,7 @@
 //! It moves in the same catalog transaction as the tables, and having no snapshots it has none to expire. What
 //! grows with the tables is in [`parts`], so that a commit writes only what it changes.
 
+mod keys;
 pub mod parts;
 pub mod past;
 
@@ -10,11 +11,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use alluvia_model::{Error, ErrorKind, Micros, Result, TableId, TableRef, TableSpec, edit_hint};
+use alluvia_model::{Error, ErrorKind, Micros, Result, SharedMap, TableId, TableRef, TableSpec, edit_hint};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::keys::Keys;
 use self::parts::{Parts, Texts};
 use crate::catalog::{Catalog, Pointers};
 use crate::format::TableMetadata;
@@ -40,7 +42,7 @@ pub const ENGINE: &str = "engine/";
 #[derive(Clone, Default)]
 pub struct State {
     pub root: Value,
-    pub parts: Arc<BTreeMap<String, String>>,
+    pub parts: SharedMap<String, String>,
 }
 
 /// The next [`State`].
@@ -186,30 +188,40 @@ impl Head {
         is_wanted: &dyn Fn(&TableRecord) -> bool,
         wanted: Wanted,
     ) -> Result<Option<Self>> {
-        let (mut failed_at, mut was_written) = (None, false);
-        loop {
-            let catalog = warehouse.open_catalog()?;
-            let view = catalog.as_deref().map(Catalog::view).transpose()?;
-            let Some((location, view)) = view.and_then(|view| Some((view.checkpoint()?.to_owned(), view))) else {
-                if was_written {
-                    return Err(forgotten(warehouse));
-                }
-                // If it is there, the first commit may have landed since the catalog was read.
-                let hint = version_hint(&warehouse.root().join(CHECKPOINT_TABLE).to_string_lossy());
-                was_written = storage::size(&hint)?.is_some();
-                if was_written { continue } else { return Ok(None) }
-            };
-            check_place(warehouse, &location)?;
-            // Before the tables, of which there may be so many that this file is pruned meanwhile.
-            match Self::at(&location, wanted) {
-                Ok(head) => {
-                    return Ok(Some(Self { pointers: view.pointers(&head.record.pointers(is_wanted))?, ..head }));
-                }
-                Err(error) if error.kind == ErrorKind::Fatal => return Err(error),
-                Err(error) if failed_at.as_ref() == Some(&location) => return Err(lost(error)),
-                // Later commits may have pruned it since the catalog was read.
-                Err(_) => failed_at = Some(location),
+        let found = read_latest(warehouse, |location| {
+            Self::at(location, wanted).map(|head| (head.record.pointers(is_wanted), head))
+        })?;
+        Ok(found.map(|(pointers, head)| Self { pointers, ..head }))
+    }
+}
+
+/// Has `read` take the checkpoint file that the catalog points to, and say where that has the wanted tables. Gives
+/// where the catalog had them at the same moment.
+fn read_latest<T>(
+    warehouse: &Warehouse,
+    read: impl Fn(&str) -> Result<(Pointers, T)>,
+) -> Result<Option<(Pointers, T)>> {
+    let (mut failed_at, mut was_written) = (None, false);
+    loop {
+        let catalog = warehouse.open_catalog()?;
+        let view = catalog.as_deref().map(Catalog::view).transpose()?;
+        let Some((location, view)) = view.and_then(|view| Some((view.checkpoint()?.to_owned(), view))) else {
+            if was_written {
+                return Err(forgotten(warehouse));
             }
+            // If it is there, the first commit may have landed since the catalog was read.
+            let hint = version_hint(&warehouse.root().join(CHECKPOINT_TABLE).to_string_lossy());
+            was_written = storage::size(&hint)?.is_some();
+            if was_written { continue } else { return Ok(None) }
+        };
+        check_place(warehouse, &location)?;
+        // Before the tables, of which there may be so many that this file is pruned meanwhile.
+        match read(&location) {
+            Ok((recorded, found)) => return Ok(Some((view.pointers(&recorded)?, found))),
+            Err(error) if error.kind == ErrorKind::Fatal => return Err(error),
+            Err(error) if failed_at.as_ref() == Some(&location) => return Err(lost(error)),
+            // Later commits may have pruned it since the catalog was read.
+            Err(_) => failed_at = Some(location),
         }
     }
 }
@@ -239,13 +251,14 @@ fn lost(error: Error) -> Error {
 }
 
 /// Every table of a pipeline as of one commit.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Checkpoint {
     pub sequence: u64,
     pub committed_at: Micros,
     /// What the engine gave to [`crate::Sink::seal`].
     pub state: State,
-    tables: Arc<BTreeMap<String, Unparsed>>,
+    tables: SharedMap<String, Arc<Unparsed>>,
+    keys: Keys,
 }
 
 /// Metadata files are pruned within a few commits, so they are read at once and parsed when needed.
@@ -262,29 +275,68 @@ impl Unparsed {
     fn new(record: TableRecord, metadata: Result<Bytes>) -> Self {
         Self { recorded: record.metadata.clone(), record, metadata, whole: OnceLock::new() }
     }
+
+    /// For a later record of the same metadata.
+    fn described_by(&self, record: TableRecord) -> Arc<Self> {
+        let mut table = Self::new(record, self.metadata.clone());
+        table.record.metadata.clone_from(&self.record.metadata);
+        Arc::new(table)
+    }
 }
 
 impl Checkpoint {
-    /// The tables that no commit has written since `earlier` are taken from that.
+    /// The parts and tables that no commit has written since `earlier` are taken from that.
     pub(crate) fn read(warehouse: &Warehouse, earlier: Option<&Self>) -> Result<Option<Self>> {
-        let known = |record: &TableRecord| {
-            earlier?.tables.get(&record.name).filter(|it| it.recorded == record.metadata && it.metadata.is_ok())
-        };
-        let head = Head::read(warehouse, &|record| known(record).is_none(), Wanted::All)?;
-        let Some(Head { pointers, record, engine, .. }) = head else { return Ok(None) };
-        let tables = parallel_map(record.tables, storage::readers(&warehouse.root().to_string_lossy()), |record| {
-            let (location, metadata) = match (known(&record), record.current(&pointers)) {
-                (Some(known), _) => (known.record.metadata.clone(), known.metadata.clone()),
-                (None, Ok(location)) => (location.clone(), storage::read(location)),
-                (None, Err(error)) => (record.metadata.clone(), Err(error)),
-            };
-            let mut table = Unparsed::new(record, metadata);
-            table.record.metadata = location;
-            Ok((table.record.name.clone(), table))
+        // An older format has no parts, so nothing would say which of its tables have gone.
+        let earlier = earlier.filter(|it| !it.keys.is_empty()).cloned().unwrap_or_default();
+        let found = read_latest(warehouse, |location| {
+            let (next, unread) = earlier.follow(location)?;
+            Ok((unread.iter().map(|it| (it.name.clone(), it.metadata.clone())).collect(), (next, unread)))
         })?;
-        let Record { sequence, committed_at, state, .. } = record;
-        let state = State { root: state, parts: engine.into() };
-        Ok(Some(Self { sequence, committed_at, state, tables: Arc::new(tables.into_iter().collect()) }))
+        let Some((pointers, (mut next, unread))) = found else { return Ok(None) };
+        next.tables.extend(parallel_map(unread, storage::readers(&warehouse.root().to_string_lossy()), |record| {
+            let location = record.current(&pointers).cloned();
+            let mut table = Unparsed::new(record, location.clone().and_then(|location| storage::read(&location)));
+            if let Ok(location) = location {
+                table.record.metadata = location;
+            }
+            Ok((table.record.name.clone(), Arc::new(table)))
+        })?);
+        Ok(Some(next))
+    }
+
+    /// The checkpoint in this file, and the tables whose metadata has yet to be read for it.
+    fn follow(&self, location: &str) -> Result<(Self, Vec<TableRecord>)> {
+        let mut metadata = TableMetadata::read(location)?;
+        let Record { sequence, committed_at, state, layers, tables, .. } = Record::load_from(&metadata, location)?;
+        let (keys, changes) = self.keys.follow(location, &mut metadata, &layers)?;
+        let state = State { root: state, parts: self.state.parts.clone() };
+        let mut next = Self { sequence, committed_at, state, tables: self.tables.clone(), keys };
+        let failed = self.tables.values().filter(|table| table.metadata.is_err());
+        let failed = failed.map(|table| TableRecord { metadata: table.recorded.clone(), ..table.record.clone() });
+        let mut unread: BTreeMap<_, _> = failed.chain(tables).map(|it| (it.name.clone(), it)).collect();
+        for (key, text) in changes {
+            match (key.strip_prefix(ENGINE), key.strip_prefix(TABLE)) {
+                (Some(own), _) if text.is_empty() => drop(next.state.parts.remove(own)),
+                (Some(own), _) => next.state.parts.set(own.to_owned(), text),
+                (_, Some(name)) if text.is_empty() => drop((next.tables.remove(name), unread.remove(name))),
+                (_, Some(name)) => {
+                    let record: TableRecord =
+                        serde_json::from_str(&text).map_err(|error| storage::damaged(location, error))?;
+                    match self.tables.get(name).filter(|it| it.recorded == record.metadata && it.metadata.is_ok()) {
+                        Some(known) => next.tables.insert(name.to_owned(), known.described_by(record)),
+                        None => drop(unread.insert(name.to_owned(), record)),
+                    }
+                }
+                (None, None) => {}
+            }
+        }
+        Ok((next, unread.into_values().collect()))
+    }
+
+    /// Whether [`Warehouse::checkpoint_after`] has taken the table over from `earlier` as it was.
+    pub fn shares_table(&self, earlier: &Self, name: &str) -> bool {
+        self.tables.get(name).zip(earlier.tables.get(name)).is_some_and(|(own, other)| Arc::ptr_eq(own, other))
     }
 
     pub fn has_table(&self, name: &str) -> bool {
@@ -295,12 +347,15 @@ impl Checkpoint {
         self.tables.keys().cloned().collect()
     }
 
-    pub fn table(&self, name: &str) -> Result<TableView> {
-        let Unparsed { record, metadata, .. } = self.tables.get(name).ok_or_else(|| {
+    fn unparsed(&self, name: &str) -> Result<&Arc<Unparsed>> {
+        self.tables.get(name).ok_or_else(|| {
             Error::config(format!("the warehouse has no table `{name}`"))
                 .remedy(edit_hint(name, self.tables.keys().map(String::as_str)))
-        })?;
-        TableView::new(record, metadata.clone())
+        })
+    }
+
+    pub fn table(&self, name: &str) -> Result<TableView> {
+        self.unparsed(name).and_then(|table| TableView::new(&table.record, table.metadata.clone()))
     }
 
     /// The rows of each member of a merged table.
@@ -317,7 +372,7 @@ impl Checkpoint {
 
     /// One member's rows and columns, as readers find them in its merged table. A table that is not merged is its own.
     pub fn member(&self, name: &str, id: TableId) -> Result<TableView> {
-        let (whole, table) = (self.table(name)?, &self.tables[name]);
+        let (whole, table) = (self.table(name)?, self.unparsed(name)?);
         let Some(member) = table.record.members.iter().find(|member| member.table.id == id) else { return Ok(whole) };
         table.whole.get_or_init(|| whole).part(member)
     }

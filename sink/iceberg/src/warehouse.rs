@@ -59,7 +59,7 @@ impl Warehouse {
         Checkpoint::read(self, None)
     }
 
-    /// As [`Self::checkpoint`], with no request for the tables that no commit has written since an earlier one. So it
+    /// As [`Self::checkpoint`], with no request for the parts and tables that no commit has written since an earlier one. So it
     /// lacks what another engine has done to those meanwhile.
     pub fn checkpoint_after(&self, earlier: Option<&Checkpoint>) -> Result<Option<Checkpoint>> {
         Checkpoint::read(self, earlier)
@@ -68,7 +68,9 @@ impl Warehouse {
     /// That of [`Self::checkpoint`], with no table's files read.
     pub fn state(&self) -> Result<State> {
         let head = Head::read(self, &|_| false, Wanted::Engine)?;
-        Ok(head.map(|head| State { root: head.record.state, parts: head.engine.into() }).unwrap_or_default())
+        Ok(head
+            .map(|head| State { root: head.record.state, parts: head.engine.into_iter().collect() })
+            .unwrap_or_default())
     }
 
     /// Corrects [`Self::clock`] by the source and the last checkpoint. To be called before a writer is opened.

@@ -5,6 +5,7 @@ mod past;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use alluvia_iceberg::Checkpoint;
 use alluvia_model::LogPoint;
 use itertools::Itertools;
 
@@ -23,6 +24,7 @@ const STABLE: [&str; 4] = ["id", "customer_id", "amount", "price"];
 #[derive(Default)]
 pub struct Oracle {
     pub commits: usize,
+    checkpoint: Option<Checkpoint>,
     record: Record,
     /// By source table.
     tables: BTreeMap<String, Seen>,
@@ -46,8 +48,11 @@ impl Oracle {
 
     /// Panics unless the last commit is right, and says what it has.
     pub fn check(&mut self, file: File, config: &PipelineConfig, sources: &[Connector; 2]) -> String {
-        let checkpoint = config.open_warehouse().unwrap().checkpoint().unwrap().unwrap();
-        let record = Record::of(&checkpoint).unwrap();
+        let warehouse = config.open_warehouse().unwrap();
+        // As a target reads them.
+        let checkpoint = warehouse.checkpoint_after(self.checkpoint.as_ref()).unwrap().unwrap();
+        let record = Record::after(self.checkpoint.as_ref().zip(Some(&self.record)), &checkpoint).unwrap();
+        assert_eq!(record, Record::read(&warehouse).unwrap());
         let tables: BTreeMap<_, _> =
             checkpoint.table_names().into_iter().map(|name| (name.clone(), read(&checkpoint, &name))).collect();
         let mut told = Vec::new();
@@ -69,7 +74,7 @@ impl Oracle {
         told.extend(record.derived.iter().map(|(name, it)| format!("{name} {}", describe(&it.lifecycle.phase))));
         self.derived.check(&record, &tables);
         assert_eq!(tables["_exceptions"], []);
-        (self.record, self.commits) = (record, self.commits + 1);
+        (self.checkpoint, self.record, self.commits) = (Some(checkpoint), record, self.commits + 1);
         told.join(", ")
     }
 

@@ -56,9 +56,15 @@ fn size((key, text): (&String, &String)) -> usize {
     key.len() + text.len()
 }
 
-fn take_texts(metadata: &mut TableMetadata) -> Texts {
+pub(super) fn take_texts(metadata: &mut TableMetadata) -> Texts {
     let own = metadata.properties.extract_if(.., |name, _| name.starts_with(PROPERTY));
     own.map(|(name, text)| (name[PROPERTY.len()..].to_owned(), text)).collect()
+}
+
+/// When it was written, and its texts.
+pub(super) fn read_layer(folder: &str, name: &str) -> Result<(i64, Texts)> {
+    let mut metadata = TableMetadata::read(&format!("{folder}/{name}"))?;
+    Ok((metadata.last_updated_ms, take_texts(&mut metadata)))
 }
 
 /// Makes these the only parts that the metadata has.
@@ -108,7 +114,7 @@ impl Parts {
     ) -> Result<(Self, Texts)> {
         let mut parts = Self { inline: take_texts(metadata), ..Self::new(storage::split(location).0.to_owned()) };
         let read = parallel_map(layers.iter().collect(), storage::readers(location), |name| {
-            let (written_ms, mut texts) = parts.read_layer(name)?;
+            let (written_ms, mut texts) = read_layer(&parts.folder, name)?;
             let layer = Layer::new(name.clone(), written_ms, &texts);
             texts.retain(|key, _| is_wanted(key));
             Ok((layer, texts))
@@ -125,11 +131,6 @@ impl Parts {
         wanted.extend(parts.inline.clone().into_iter().filter(|(key, _)| is_wanted(key)));
         wanted.retain(|_, text| !text.is_empty());
         Ok((parts, wanted))
-    }
-
-    fn read_layer(&self, name: &str) -> Result<(i64, Texts)> {
-        let mut metadata = TableMetadata::read(&format!("{}/{name}", self.folder))?;
-        Ok((metadata.last_updated_ms, take_texts(&mut metadata)))
     }
 
     pub fn layers(&self) -> Vec<String> {
@@ -205,7 +206,7 @@ impl Parts {
         add(leaving)?;
         for some in taken.chunks(storage::readers(&self.folder)) {
             let live = |layer: &Layer| {
-                let (_, mut texts) = self.read_layer(&layer.name)?;
+                let (_, mut texts) = read_layer(&self.folder, &layer.name)?;
                 texts.retain(|key, _| layer.digest(key).is_some());
                 Ok(texts)
             };

@@ -58,7 +58,7 @@ impl Warehouse {
 impl Checkpoint {
     fn at(&self, wanted_ms: i64) -> Result<PastCheckpoint> {
         // A table that cannot be read has no say in the time, and fails when it is used.
-        let histories: Vec<_> = self.tables.values().map(History::of).collect();
+        let histories: Vec<_> = self.tables.values().map(|table| History::of(table)).collect();
         let readable = || histories.iter().flatten();
         let kept: BTreeSet<i64> = instants(self.committed_at / 1000).collect();
         let commits = || readable().flat_map(|history| &history.snapshots);
@@ -77,10 +77,14 @@ impl Checkpoint {
         let tables = self.tables.iter().zip(&histories).filter_map(|((name, present), history)| {
             let past =
                 history.as_ref().map_err(Clone::clone).and_then(|history| history.table_at(time_ms)).transpose()?;
-            Some((name.clone(), past.unwrap_or_else(|error| Unparsed::new(present.record.clone(), Err(error)))))
+            Some((
+                name.clone(),
+                Arc::new(past.unwrap_or_else(|error| Unparsed::new(present.record.clone(), Err(error)))),
+            ))
         });
         let (sequence, committed_at) = (count(last, SEQUENCE), last.timestamp_ms * 1000);
-        let checkpoint = Self { sequence, committed_at, tables: Arc::new(tables.collect()), ..self.clone() };
+        let checkpoint =
+            Self { sequence, committed_at, tables: tables.collect(), state: self.state.clone(), ..Self::default() };
         Ok(PastCheckpoint { checkpoint, is_exact: time_ms == wanted_ms })
     }
 }

@@ -55,7 +55,7 @@ fn a_commit_to_one_of_many_tables_writes_only_its_own_parts_and_all_are_kept_thr
     assert_eq!(checkpoint.table_names().len(), 1 + IDLE_TABLES as usize);
     assert_eq!(sorted_rows(checkpoint.table("t").unwrap().scan(&[0, 1, 2])), [[1, 0, 4]]);
     let parts = &checkpoint.state.parts;
-    assert_eq!((parts.len(), parts.get("7").cloned(), parts.get("9").cloned()), (999, text("4"), text("old")));
+    assert_eq!((parts.keys().count(), parts.get("7").cloned(), parts.get("9").cloned()), (999, text("4"), text("old")));
 
     // The commits look at the idle tables in turn.
     let lease = Arc::new(moved.try_lease("test").unwrap().unwrap());
@@ -91,6 +91,21 @@ fn a_later_checkpoint_reads_only_the_tables_that_were_written() {
 }
 
 #[test]
+fn a_later_checkpoint_reads_no_layer_again_and_loses_what_was_removed() {
+    let site = Site::new("");
+    let mut writer = site.open();
+    commit(&mut writer, (0..700).map(|key| (key, text("old"))), true).unwrap();
+    let first = site.warehouse.checkpoint().unwrap().unwrap();
+    commit(&mut writer, [(7, text("new")), (8, None)], false).unwrap();
+    let layers = checkpoint_files(&site.warehouse).into_keys().filter(|file| is_layer(&file.to_string_lossy()));
+    assert!(layers.map(|file| std::fs::remove_file(file).unwrap()).count() > 0);
+    let second = site.warehouse.checkpoint_after(Some(&first)).unwrap().unwrap();
+    let differences = second.state.parts.differences(&first.state.parts);
+    let differences: Vec<_> = differences.iter().map(|it| (it.key.as_str(), it.after.cloned())).collect();
+    assert_eq!(differences, [("7", text("new")), ("8", None)]);
+}
+
+#[test]
 fn an_overridden_part_is_purged_from_its_layer_while_readers_see_whole_checkpoints() {
     let site = Site::new("purge_deleted_after: 0s");
     let mut writer = site.open();
@@ -105,7 +120,7 @@ fn an_overridden_part_is_purged_from_its_layer_while_readers_see_whole_checkpoin
         });
         while !writing.is_finished() {
             let parts = site.warehouse.state().unwrap().parts;
-            assert_eq!((parts.len(), &parts["0"]), (700, &parts["699"]));
+            assert_eq!((parts.keys().count(), parts.get("0")), (700, parts.get("699")));
         }
     });
     assert!(checkpoint_files(&site.warehouse).values().all(|text| !text.contains("secret")));

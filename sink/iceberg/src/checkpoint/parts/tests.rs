@@ -1,4 +1,5 @@
 use super::*;
+use crate::checkpoint::keys::Keys;
 
 fn holding(texts: Texts, now_ms: i64) -> TableMetadata {
     let mut metadata = TableMetadata::new("/checkpoint");
@@ -44,6 +45,16 @@ impl Rig {
         assert_eq!(parts.stale_since(), self.parts.stale_since());
         self.parts = parts;
     }
+
+    /// Takes a reader of an earlier state to this one.
+    fn lead(&self, (keys, seen): &mut (Keys, Texts)) {
+        let (location, mut root) = (format!("{}/root", self.parts.folder), holding(self.parts.inline.clone(), 0));
+        let changes;
+        (*keys, changes) = keys.follow(&location, &mut root, &self.parts.layers()).unwrap();
+        seen.extend(changes);
+        seen.retain(|_, text| !text.is_empty());
+        assert!(seen.iter().eq(self.expected.iter().filter(|(_, text)| !text.is_empty())));
+    }
 }
 
 fn part(key: u64, version: u64, bytes: usize) -> (String, String) {
@@ -53,17 +64,20 @@ fn part(key: u64, version: u64, bytes: usize) -> (String, String) {
 #[test]
 fn any_changes_and_removals_are_read_back_from_a_few_layers() {
     let (mut rig, mut random) = (Rig::new(), (0u64..).map(|step| xxhash_rust::xxh3::xxh3_64(&step.to_le_bytes())));
+    let mut readers = [1, 7, 50].map(|period| (period, <(Keys, Texts)>::default()));
     for commit in 0..120 {
         let count = if commit % 60 == 0 { 400 } else { commit % 12 };
         let change = |number: u64| part(number % 300, number >> 32 & 1, (number >> 40 & 3) as usize * 1_600);
         rig.change(random.by_ref().take(count).map(change).collect(), 0, -1);
         assert!(rig.parts.layers.len() <= 8);
+        readers.iter_mut().filter(|(period, _)| commit % period == 0).for_each(|(_, reader)| rig.lead(reader));
         if commit % 20 == 19 {
             rig.reopen();
         }
     }
     rig.change(rig.expected.keys().map(|key| (key.clone(), String::new())).collect(), 0, 0);
     rig.change(Texts::new(), 0, 0);
+    readers.iter_mut().for_each(|(_, reader)| rig.lead(reader));
     rig.reopen();
     assert!(rig.parts.layers.iter().all(|layer| layer.live_bytes < 8_000));
 }

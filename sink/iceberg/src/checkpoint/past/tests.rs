@@ -47,8 +47,8 @@ fn thinned_tables_are_read_at_one_checkpoint_and_an_earlier_one_is_never_called_
     let present = Checkpoint {
         sequence: COMMITS as u64 - 1,
         committed_at: (START_MS + (COMMITS - 1) * STEP_MS) * 1000,
-        state: Default::default(),
-        tables: Arc::new(periods.map(table).into()),
+        tables: periods.map(table).map(|(name, table)| (name, Arc::new(table))).into_iter().collect(),
+        ..Checkpoint::default()
     };
     let mut inexact = 0;
     for wanted in (COMMITS / 4..COMMITS).step_by(3) {
