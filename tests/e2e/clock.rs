@@ -100,14 +100,16 @@ fn a_horizon_and_snapshots_that_are_already_in_the_future_are_taken_back() {
     // As the first release left a warehouse, after a run with the clock 400 days ahead.
     let move_ahead = r#"
         import pathlib, re
-        file = pathlib.Path(table.metadata_location)
-        text = file.read_text()
-        for short, long in (5, 90), (4, 60):
-            text = text.replace(f':{short * 86400}}}', f':{long * 86400}}}')
-        text = re.sub(r',"alluvia-xxh3":"\w+"|,\\"time_passed\\":\d+', '', text)
-        for keys, unit in ('timestamp-ms|last-updated-ms', 10**3), ('before|committed_at', 10**6):
-            text = re.sub(rf'("(?:{keys})\\?":)(\d+)', lambda it: f'{it[1]}{int(it[2]) + 400 * 86400 * unit}', text)
-        file.write_text(text)"#;
+        latest = pathlib.Path(table.metadata_location)
+        for file in [latest, *latest.parent.glob('*.layer')]:
+            text = file.read_text()
+            for short, long in (5, 90), (4, 60):
+                text = re.sub(rf':{short * 86400}\b', f':{long * 86400}', text)
+            text = re.sub(r',"alluvia-xxh3":"\w+"|,\\"time_passed\\":\d+', '', text)
+            for keys, unit in ('timestamp-ms|last-updated-ms', 10**3), ('before|committed_at', 10**6):
+                ahead = lambda it: f'{it[1]}{int(it[2]) + 400 * 86400 * unit}'
+                text = re.sub(rf'("(?:{keys})\\?":)(\d+)', ahead, text)
+            file.write_text(text)"#;
     ["_checkpoint", "orders"].into_iter().for_each(|table| drop(pipeline.pyiceberg(table, move_ahead)));
     pipeline.configure(EXPIRING);
     pg.sql("insert into orders values (1, now(), 0)");
