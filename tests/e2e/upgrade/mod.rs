@@ -9,6 +9,7 @@ mod archive;
 mod columns;
 mod dataset;
 mod heavy_recipe;
+mod heavy_rest;
 mod numbers_and_sql;
 mod rows;
 mod source;
