@@ -45,6 +45,7 @@ WORKLOADS = {
     "past_truncate": "the same, of a TRUNCATE of those",
     "history_copy": "the same, of the first copy of 200,000 rows with history",
     "history_x10": "the same, with 2,000,000 rows",
+    "mysql_compressed": "peak memory, at 128MiB, of one transaction of 2 GB that MySQL has compressed to 1 GB",
 }
 FROM_KAFKA = {"kafka", "kafka_load"}
 AGAINST_DEBEZIUM = {"backlog", "restart", "shop"}

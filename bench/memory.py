@@ -1,15 +1,17 @@
 """Peak memory on the inputs that strain `memory_limit`, at a small limit and at the default."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import mysql
 from measure import Cost, Failure
 from product import Pipeline
 from report import MEBIBYTE, SHARE, Figures, Target
-from source import Source
+from source import DATABASE, Source
 
 if TYPE_CHECKING:
     from workloads import Bench
@@ -58,6 +60,9 @@ class Case:
 
     def judge(self, step: str, cost: Cost) -> None:
         self.pipeline.check({}, self.checks)
+        self.judge_memory(step, cost)
+
+    def judge_memory(self, step: str, cost: Cost) -> None:
         allowed = 1.25 * self.limit + 3 * self.row_bytes
         work = f"Peak memory of {step} at {self.limit // MEBIBYTE:,} MiB, to what is allowed"
         basis = f"{cost.anonymous_bytes / MEBIBYTE:,.0f} against {allowed / MEBIBYTE:,.0f} MiB, in {cost.seconds:.1f} s"
@@ -158,10 +163,26 @@ def history_x10(bench: "Bench") -> Figures:
         return it.copies()
 
 
+def mysql_compressed(bench: "Bench") -> Figures:
+    rows, limit = bench.scaled(1_000_000), LIMITS[0]
+    with mysql.server() as source:
+        source.fill(rows)
+        pipeline = Pipeline(bench.binary, source, source.settings({}) | {"memory_limit": f"{limit // MEBIBYTE}MiB"})
+        pipeline.load()
+        # Random digits compress only by half, so the transaction is over the limit even as it is sent.
+        source.sql(f"set binlog_transaction_compression = on; update {DATABASE}.orders set note = hex(random_bytes(1000))")
+        it = Case(pipeline, Figures(f"One compressed transaction of {rows:,} rows of 2 KB"), 0, {}, limit)
+        cost = pipeline.merge()
+        source.check(pipeline)
+        it.judge_memory("the update", cost)
+        shutil.rmtree(pipeline.scratch)
+        return it.figures
+
+
 WORKLOADS: dict[str, Callable[["Bench"], Figures]] = {
     workload.__name__: workload
     for workload in (
         *(large_copy, large_update, huge_copy, huge_insert, wide_copy, wide_optimize),
-        *(past_copy, past_truncate, history_copy, history_x10),
+        *(past_copy, past_truncate, history_copy, history_x10, mysql_compressed),
     )
 }

@@ -6,22 +6,20 @@
 #![no_main]
 
 use alluvia_mysql::parsers::{
-    Assembler, Cell, Charset, ColumnBuilder, GtidSet, Item, JsonStyle, Kind, Place, RowsEvent, Size, Wire, kind,
+    Assembler, Cell, Charset, ColumnBuilder, Event, GtidSet, Item, JsonStyle, Kind, Place, RowsEvent, Size, Wire, kind,
 };
-use mysql_async::binlog::BinlogVersion;
-use mysql_async::binlog::events::{BinlogEventHeader, Event, FormatDescriptionEvent};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let (mut assembler, format) = (Assembler::new(true), FormatDescriptionEvent::new(BinlogVersion::Version4));
+    let mut assembler = Assembler::new(true);
     let end = Place::new("binlog.000001", 4).expect("it is a file's name");
     let mut rest = input;
     while !rest.is_empty() {
         let part;
         (part, rest) = split(rest, b"\xfe\xed");
         let [kind, body @ ..] = part else { continue };
-        let size = (BinlogEventHeader::LEN + body.len()) as u32;
+        let size = (19 + body.len()) as u32;
         let bytes = [&[1, 0, 0, 0, *kind, 1, 0, 0, 0], &size.to_le_bytes()[..], &[0; 6], body].concat();
-        let Ok(event) = Event::read(&format, &bytes[..]) else { continue };
+        let Ok(event) = Event::parse(&bytes) else { continue };
         match *kind {
             0 => {
                 let (document, edits) = split(body, b"\xfe\xee");

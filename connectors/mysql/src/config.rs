@@ -15,7 +15,7 @@ const OVERRULED: [&str; 7] =
     ["allowpublickeyretrieval", "characterencoding", "charset", "loc", "parsetime", "servertimezone", "useunicode"];
 const SSL_MODES: [&str; 5] = ["disabled", "preferred", "required", "verify_ca", "verify_identity"];
 /// The largest packet that a server sends.
-const MAX_PACKET_BYTES: usize = 1 << 30;
+pub const MAX_PACKET_BYTES: usize = 1 << 30;
 const KEEPALIVE: std::time::Duration = std::time::Duration::from_secs(30);
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -46,6 +46,8 @@ pub struct Endpoint {
     pub database: Option<String>,
     /// For messages; it has no secret.
     pub address: String,
+    /// A folder for what the server sends in one piece and memory cannot hold.
+    pub scratch: PathBuf,
 }
 
 impl MysqlConfig {
@@ -113,7 +115,14 @@ impl Endpoint {
             .prefer_socket(false)
             .tcp_keepalive(Some(KEEPALIVE))
             .max_allowed_packet(Some(MAX_PACKET_BYTES));
-        Ok(Self { options, tls, is_tls_optional: mode == "preferred", database, address })
+        Ok(Self {
+            options,
+            tls,
+            is_tls_optional: mode == "preferred",
+            database,
+            address,
+            scratch: std::env::temp_dir(),
+        })
     }
 }
 

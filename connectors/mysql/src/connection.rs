@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use alluvia_model::{Error, Result};
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, DriverError, IoError, Row, SslOpts, Value};
+use mysql_async::{Conn, DriverError, IoError, Opts, Row, SslOpts, Value};
 
 use crate::config::Endpoint;
 
@@ -15,12 +15,15 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(600);
 /// Text arrives in each column's own character set and times in UTC, as they do in the binlog. The server's timeouts
 /// are long because a reader that the pipeline holds back reads nothing meanwhile. A key that the server generated is
 /// in the binlog, so the catalog must show it.
-const SESSION: &str = "SET NAMES utf8mb4; SET character_set_results = NULL, time_zone = '+00:00', sql_mode = '',
+pub const SESSION: [&str; 2] = [
+    "SET NAMES utf8mb4",
+    "SET character_set_results = NULL, time_zone = '+00:00', sql_mode = '',
     sql_quote_show_create = 1, autocommit = 1, sql_select_limit = 18446744073709551615, sql_big_selects = 1,
     sql_auto_is_null = 0, lock_wait_timeout = 60, wait_timeout = 604800, net_write_timeout = 86400
     /*!50708 , max_execution_time = 0 */ /*!80003 , information_schema_stats_expiry = 0 */
     /*!80030 , show_gipk_in_create_table_and_information_schema = 1 */
-    /*M! , max_statement_time = 0, idle_transaction_timeout = 0 */";
+    /*M! , max_statement_time = 0, idle_transaction_timeout = 0 */",
+];
 
 /// The server's error numbers.
 pub mod code {
@@ -82,24 +85,11 @@ pub struct Connection(pub Conn);
 
 impl Connection {
     pub async fn open(endpoint: &Endpoint) -> Result<Self> {
-        let connect = async {
-            let conn = match Conn::new(endpoint.options.clone().ssl_opts(endpoint.tls.clone())).await {
-                Err(error) if endpoint.is_tls_optional && lacks_usable_tls(&error) => {
-                    Conn::new(endpoint.options.clone()).await
-                }
-                Err(error) if endpoint.tls.as_ref().is_some_and(SslOpts::skip_domain_validation) => {
-                    let name = certified_name(&error).ok_or_else(|| refusal(error))?;
-                    let tls = endpoint.tls.clone().map(|tls| tls.with_danger_tls_hostname_override(Some(name)));
-                    Conn::new(endpoint.options.clone().ssl_opts(tls)).await
-                }
-                other => other,
-            };
-            let mut connection = Self(conn.map_err(refusal)?);
-            connection.rows(SESSION).await.map(|_| connection)
-        };
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connect).await;
-        let connected = connected.unwrap_or_else(|_| Err(Error::transient("no answer")));
-        connected.map_err(|error| error.within(format!("cannot connect to {}", endpoint.address)))
+        within_connect_timeout(endpoint, async {
+            let mut connection = Self(reach(endpoint, Conn::new).await?);
+            connection.rows(&SESSION.join("; ")).await.map(|_| connection)
+        })
+        .await
     }
 
     /// Runs one or more statements, and gives the rows of all of them.
@@ -134,6 +124,26 @@ impl Connection {
     pub async fn row(&mut self, sql: &str) -> Result<TextRow> {
         self.rows(sql).await?.pop().ok_or_else(|| Error::transient(format!("the source gave no row for {sql}")))
     }
+}
+
+/// Has `log_in` try the options that `ssl-mode` allows, the safest first.
+pub async fn reach<T, F: Future<Output = Answer<T>>>(endpoint: &Endpoint, log_in: impl Fn(Opts) -> F) -> Result<T> {
+    let with = |tls: Option<SslOpts>| Opts::from(endpoint.options.clone().ssl_opts(tls));
+    let tls = match log_in(with(endpoint.tls.clone())).await {
+        Err(error) if endpoint.is_tls_optional && lacks_usable_tls(&error) => None,
+        Err(error) if endpoint.tls.as_ref().is_some_and(SslOpts::skip_domain_validation) => {
+            let name = certified_name(&error).ok_or_else(|| refusal(error))?;
+            endpoint.tls.clone().map(|tls| tls.with_danger_tls_hostname_override(Some(name)))
+        }
+        other => return other.map_err(refusal),
+    };
+    log_in(with(tls)).await.map_err(refusal)
+}
+
+pub async fn within_connect_timeout<T>(endpoint: &Endpoint, connect: impl Future<Output = Result<T>>) -> Result<T> {
+    let connected = tokio::time::timeout(CONNECT_TIMEOUT, connect).await;
+    let connected = connected.unwrap_or_else(|_| Err(Error::transient("no answer")));
+    connected.map_err(|error| error.within(format!("cannot connect to {}", endpoint.address)))
 }
 
 /// An older server may have only protocols, or only a form of certificate, that are no longer accepted.

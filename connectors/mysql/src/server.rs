@@ -10,6 +10,7 @@ use crate::connection::{Connection, TextRow};
 use crate::decode::Charsets;
 use crate::position::Place;
 use crate::sql::Dialect;
+use crate::wire::RawConnection;
 
 pub type Version = (u16, u16, u16);
 
@@ -78,11 +79,18 @@ impl Server {
     pub async fn connect(&self) -> Result<Connection> {
         let mut connection = Connection::open(&self.endpoint).await?;
         let id = connection.row(&format!("SELECT @@{}", self.id_setting())).await?.text(0);
-        if id == self.id() {
-            Ok(connection)
-        } else {
-            Err(Error::transient("another server has taken the source's place"))
-        }
+        self.confirm_id(&id).map(|()| connection)
+    }
+
+    /// The same, for reading the binlog.
+    pub async fn connect_raw(&self) -> Result<RawConnection> {
+        let mut connection = RawConnection::open(&self.endpoint).await?;
+        let id = connection.value(&format!("SELECT @@{}", self.id_setting())).await?;
+        self.confirm_id(&id).map(|()| connection)
+    }
+
+    fn confirm_id(&self, id: &str) -> Result<()> {
+        if id == self.id() { Ok(()) } else { Err(Error::transient("another server has taken the source's place")) }
     }
 
     pub fn setting(&self, name: &str) -> &str {

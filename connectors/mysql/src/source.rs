@@ -72,6 +72,13 @@ impl MysqlSource {
         Self { readers: readers.max(1), ..self }
     }
 
+    /// The folder in which a large compressed transaction waits while it is unpacked.
+    #[must_use]
+    pub fn with_scratch(mut self, folder: &Path) -> Self {
+        self.endpoint.scratch = folder.to_owned();
+        self
+    }
+
     /// How many bytes of large rows the workers of all its copies may have on their way.
     #[must_use]
     pub fn with_large_rows(self, bytes: usize) -> Self {

@@ -96,7 +96,7 @@ async fn has_landmark(server: &Server, files: &[Place], ours: &Detail) -> Result
     if !files.iter().any(|end| end.file_name() == ours.place.file_name() && ours.place <= *end) {
         return Ok(false);
     }
-    let mut dump = Dump::open(server, &ours.place.at(ours.landmark.offset), Until::LogEnds).await?;
+    let mut dump = Dump::open(server, &ours.place.at(ours.landmark.offset), Until::LogEnds).await?.without_unpacking();
     loop {
         match dump.next().await {
             Ok(Some(_)) if *dump.place() < ours.place => {}

@@ -142,7 +142,7 @@ impl PipelineConfig {
             }
             Connector::Mysql(own) => {
                 let source = MysqlSource::new(own, client, &self.folder)?.with_readers(self.copy.parallelism());
-                Arc::new(source.with_large_rows(large_rows))
+                Arc::new(source.with_large_rows(large_rows).with_scratch(scratch))
             }
             Connector::Kafka(own) => {
                 let file = source.clone();

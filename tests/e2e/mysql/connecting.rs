@@ -27,6 +27,32 @@ fn tls_is_verified_as_far_as_the_url_asks(flavor: Flavor) {
     db.assert_replicas(&pipeline, &["t"]);
 }
 
+/// `FLUSH PRIVILEGES` empties the cache of hashes. The binlog's connection is the first to log in after it, because it
+/// reads a large XA transaction again.
+#[test]
+fn the_binlog_is_read_under_each_password_plugin_and_transport() {
+    let db = Server::start(Flavor::Mysql, &["--mysql-native-password=ON"])
+        .database("create table t (id int primary key, v longtext)");
+    let pipeline = db.pipeline("memory_limit: 64MiB");
+    let socket = format!("socket={}", db.server.folder().join("socket").display());
+    for (id, parameter) in ["ssl-mode=disabled", "ssl-mode=required", &socket].into_iter().enumerate() {
+        pipeline.set_url(&format!("{}?{parameter}", db.address()));
+        let daemon = pipeline.start_synced();
+        db.sql(&format!(
+            "flush local privileges; xa start 'x'; insert into t values ({id}, repeat('v', 2000000));
+             xa end 'x'; xa prepare 'x'; xa commit 'x'"
+        ));
+        daemon.sync();
+        assert!(!daemon.log().contains("cannot connect"), "{parameter}");
+        daemon.stop();
+    }
+    db.sql(&format!("alter user {} identified with mysql_native_password by ''", db.name));
+    db.sql("insert into t values (3, '')");
+    pipeline.set_url(&db.address().replace(":s3cret-word", ""));
+    pipeline.once();
+    db.assert_replicas(&pipeline, &["t"]);
+}
+
 #[test]
 fn an_encrypted_binlog_is_read_and_a_database_that_it_leaves_out_is_refused() {
     let keys = Scratch::new("keys");

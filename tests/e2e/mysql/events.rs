@@ -142,10 +142,14 @@ fn compressed_events_and_a_transaction_larger_than_memory_are_applied(flavor: Fl
     let compress = flavor.pick("binlog_transaction_compression", "global log_bin_compress");
     db.sql(&format!(
         "set {compress} = on; {}; alter table t add c int default 7 comment '{}';
-         update t set c = 8 where id > 2900; delete from t where id between 1100 and 1900; set {compress} = off",
+         update t set c = 8 where id > 2900; {}; delete from t where id between 1100 and 1900; set {compress} = off",
         large(3000),
-        "long enough to be compressed ".repeat(12)
+        "long enough to be compressed ".repeat(12),
+        // Even compressed, MySQL's is too large to be held.
+        format_args!("update t set v = {}", flavor.pick("hex(random_bytes(500))", "reverse(v)"))
     ));
+    pipeline.once();
+    // The next start finds its place by a compressed event.
     pipeline.once();
     db.assert_replicas(&pipeline, &["t"]);
     assert_eq!(generations(&pipeline, &["t"]), [1]);

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 
 use alluvia_model::{Error, Result};
-use mysql_async::binlog::events::Event;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::Event;
 use crate::bytes::{Cursor, Malformed};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -125,9 +125,6 @@ impl GtidSet {
 
 #[cfg(test)]
 mod tests {
-    use mysql_async::binlog::BinlogVersion;
-    use mysql_async::binlog::events::FormatDescriptionEvent;
-
     use super::*;
     use crate::binlog::kind;
 
@@ -140,8 +137,7 @@ mod tests {
     fn logged(body: &[u8]) -> Result<GtidSet> {
         let size = (19 + body.len() as u32).to_le_bytes();
         let event = [&[0, 0, 0, 0, kind::PREVIOUS_GTIDS, 0, 0, 0, 0], &size[..], &[0; 6], body].concat();
-        let format = FormatDescriptionEvent::new(BinlogVersion::Version4);
-        GtidSet::from_mysql_event(&Event::read(&format, &event[..]).unwrap())
+        GtidSet::from_mysql_event(&Event::parse(&event).unwrap())
     }
 
     #[test]

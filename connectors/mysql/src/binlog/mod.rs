@@ -1,12 +1,18 @@
 //! Reading the binlog: events, transactions and row images. Nothing here knows which tables are followed.
 
 mod dump;
+#[cfg(test)]
+mod dump_tests;
+mod event;
 mod gtid;
+mod payload;
 mod query;
+mod receiver;
 mod rows;
 mod transaction;
 
 pub use dump::{Dump, Until};
+pub use event::Event;
 pub use gtid::GtidSet;
 pub use query::Query;
 pub use rows::{Cell, RowsEvent, TableMap, Wire};

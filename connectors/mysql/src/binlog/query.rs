@@ -1,9 +1,8 @@
 //! A statement in the binlog, with the session settings that decide what its text means.
 
 use alluvia_model::Result;
-use mysql_async::binlog::events::Event;
 
-use super::kind;
+use super::{Event, kind};
 use crate::bytes::{Cursor, Decoded, signed};
 use crate::connection::text_literal;
 use crate::server::Server;

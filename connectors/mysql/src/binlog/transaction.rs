@@ -9,10 +9,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvia_model::{Error, Micros, Result};
-use mysql_async::binlog::events::{Event, GtidEvent};
+use mysql_common::binlog::BinlogCtx;
+use mysql_common::binlog::consts::BinlogVersion;
+use mysql_common::binlog::events::{FormatDescriptionEvent, GtidEvent};
+use mysql_common::io::ParseBuf;
 
 use super::gtid::Gtid;
-use super::{Query, RowsEvent, TableMap, kind};
+use super::{Event, Query, RowsEvent, TableMap, kind};
 use crate::bytes::{Cursor, Decoded, Malformed};
 use crate::catalog::TableName;
 use crate::position::Place;
@@ -82,7 +85,10 @@ impl Transaction {
     }
 
     fn of_mysql(start: Place, event: &Event) -> Decoded<Self> {
-        let header: GtidEvent = event.read_event().map_err(|_| Malformed)?;
+        // Its reader looks only at the event's type.
+        let format = FormatDescriptionEvent::new(BinlogVersion::Version4);
+        let context = BinlogCtx::new(event.header().event_size() as usize, &format, event.header().event_type_raw());
+        let header: GtidEvent = ParseBuf(event.data()).parse(context).map_err(|_| Malformed)?;
         let gtid = (event.header().event_type_raw() != kind::ANONYMOUS_GTID).then(|| Gtid::Mysql {
             server: uuid::Uuid::from_bytes(header.sid()),
             tag: header.tag().map(|tag| tag.as_str().to_owned()),

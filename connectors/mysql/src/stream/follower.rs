@@ -6,7 +6,6 @@ use std::sync::Arc;
 use alluvia_model::{
     Cascade, Cause, Error, Event, EventSender, LogPoint, Micros, Result, Shadow, ShadowStep, TableRef,
 };
-use mysql_async::binlog::events::Event as BinlogEvent;
 use tokio::sync::watch;
 
 use super::Progress;
@@ -15,7 +14,7 @@ use super::defaults::defaults;
 use super::reach::Reach;
 use super::routes::Routes;
 use super::shadow::ShadowRoute;
-use crate::binlog::TableMap;
+use crate::binlog::{Event as BinlogEvent, TableMap};
 use crate::catalog::{self, Effect, Effects, Found, History, Listed, Observation, Table, TableName};
 use crate::position::Place;
 use crate::server::Server;

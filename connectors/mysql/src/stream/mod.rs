@@ -20,15 +20,13 @@ use std::sync::Arc;
 
 use alluvia_connector_kit::{StreamControl, Task};
 use alluvia_model::{Error, Event, EventSender, LogPoint, Position, Request, Result};
-use mysql_async::binlog::events::{Event as BinlogEvent, FormatDescriptionEvent};
 use tokio::sync::{mpsc, watch};
 
 use self::admission::Admissions;
 use self::follower::{CommitInfo, Follower};
 use self::monitor::CatalogMonitor;
 pub use self::monitor::{CatalogCheck, check_catalog};
-use crate::binlog::{Assembler, Dump, Ending, Item, Transaction, Until, kind};
-use crate::bytes::Malformed;
+use crate::binlog::{Assembler, Dump, Ending, Event as BinlogEvent, Item, Transaction, Until, kind};
 use crate::catalog::{Effect, History, HistoryParts};
 use crate::position::{Detail, Place};
 use crate::server::Server;
@@ -158,9 +156,7 @@ impl Stream {
     }
 
     async fn on_file(&mut self, description: &BinlogEvent) -> Result<()> {
-        let (major, minor, patch) =
-            description.read_event::<FormatDescriptionEvent<'_>>().map_err(|_| Malformed)?.split_version();
-        self.follower.set_emulating(!self.server.logs_cascades((major.into(), minor.into(), patch.into())));
+        self.follower.set_emulating(!self.server.logs_cascades(description.server_version()?));
         let earlier = std::mem::replace(&mut self.detail.place, self.dump.place().clone());
         if earlier.file == self.detail.place.file || std::mem::take(&mut self.detail.is_file_closed) {
             return Ok(());

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvia_model::{Cascade, Changes, Event, Link, Result, TableRef};
-use mysql_async::binlog::events::Event as BinlogEvent;
 
 use super::batch::Batch;
 use super::follower::CommitInfo;
 use super::triggers::Trigger;
-use crate::binlog::{RowsEvent, TableMap};
+use crate::binlog::{Event as BinlogEvent, RowsEvent, TableMap};
 use crate::catalog::{History, Table, TableName};
 use crate::server::Server;
 

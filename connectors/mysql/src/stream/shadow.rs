@@ -2,10 +2,9 @@
 
 use alluvia_model::{ColumnId, Error, Event, Result, Shadow, ShadowStep, SourceTable, TableRef};
 use arrow::array::ArrayRef;
-use mysql_async::binlog::events::Event as BinlogEvent;
 
 use super::defaults::defaults;
-use crate::binlog::{Cell, RowsEvent, TableMap};
+use crate::binlog::{Cell, Event as BinlogEvent, RowsEvent, TableMap};
 use crate::catalog::{History, Listed, Table};
 use crate::decode::{RowsBuilder, rows_builder};
 use crate::server::Server;
