@@ -170,7 +170,8 @@ def mysql_compressed(bench: "Bench") -> Figures:
         pipeline = Pipeline(bench.binary, source, source.settings({}) | {"memory_limit": f"{limit // MEBIBYTE}MiB"})
         pipeline.load()
         # Random digits compress only by half, so the transaction is over the limit even as it is sent.
-        source.sql(f"set binlog_transaction_compression = on; update {DATABASE}.orders set note = hex(random_bytes(1000))")
+        update = f"update {DATABASE}.orders set note = hex(random_bytes(1000))"
+        source.sql(f"set binlog_transaction_compression = on; {update}")
         it = Case(pipeline, Figures(f"One compressed transaction of {rows:,} rows of 2 KB"), 0, {}, limit)
         cost = pipeline.merge()
         source.check(pipeline)
