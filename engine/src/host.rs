@@ -37,6 +37,9 @@ pub trait Host: Send + Sync {
     /// How hard the optimizer works beside a daemon's streams.
     fn optimizer_effort(&self) -> Effort;
 
+    /// A stream waits for work on all of a table whose rows take no more than this in their files.
+    fn small_table_bytes(&self) -> u64;
+
     /// For stamps and lags. It may be wrong, so nothing is removed by it.
     fn now(&self) -> Micros;
 
@@ -85,6 +88,10 @@ impl Host for SystemHost {
 
     fn optimizer_effort(&self) -> Effort {
         Effort::Background
+    }
+
+    fn small_table_bytes(&self) -> u64 {
+        4 << 20
     }
 
     fn now(&self) -> Micros {

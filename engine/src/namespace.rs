@@ -86,7 +86,8 @@ impl Namespace {
                     },
                 );
             } else if replica.lifecycle.phase.is_current() && replica.signature == entry.signature() {
-                state.members.insert(id, Member { target: target.clone(), name, schema: stored.spec.schema.clone() });
+                let schema = stored.next_spec.as_ref().unwrap_or(&stored.spec).schema.clone();
+                state.members.insert(id, Member { target: target.clone(), name, schema });
             }
         }
         Self(Mutex::new(state))

@@ -216,7 +216,7 @@ impl Observed {
         let (mut shown, mut names) = (self.shown.lock(), BTreeSet::new());
         sink.take_written();
         for table in record.listed() {
-            self.metrics.set_table_state(&table.name, &table.lifecycle.phase.state());
+            self.metrics.set_table_state(&table.name, &table.lifecycle.state());
             let own = shown.tables.entry(table.name.clone()).or_default();
             own.is_published = table.is_published();
             self.show_stats(&table.name, own, sink);

@@ -155,8 +155,8 @@ impl Known<'_> {
     }
 
     fn lag(&self, lifecycle: &Lifecycle, sources: &[String]) -> Option<f64> {
-        if !lifecycle.phase.is_current() {
-            return lifecycle.frozen_at.map(seconds_since);
+        if !lifecycle.is_shown_current() {
+            return lifecycle.stale_since().map(seconds_since);
         }
         sources.iter().filter_map(|source| self.source_lag(source)).reduce(f64::max)
     }
@@ -224,7 +224,7 @@ impl Known<'_> {
 
     fn table(&self, table: Listed<'_>) -> Result<TableStatus> {
         let Listed { name, lifecycle, replicas } = &table;
-        let (state, view) = (lifecycle.phase.state(), self.view(name)?);
+        let (state, view) = (lifecycle.state(), self.view(name)?);
         let stats = view.as_ref().filter(|_| table.is_published()).map(TableView::stats).unwrap_or_default();
         let sources: BTreeSet<_> = match self.record.derived.get(name).filter(|_| replicas.is_empty()) {
             Some(derived) => self.sources_of(derived),
@@ -274,7 +274,7 @@ impl Known<'_> {
     }
 
     fn member(&self, source: &str, replica: &ReplicaRecord, rows: &BTreeMap<TableId, u64>) -> MemberStatus {
-        let state = replica.lifecycle.phase.state();
+        let state = replica.lifecycle.state();
         MemberStatus {
             origin: replica.origin.to_string(),
             source_name: source.to_owned(),
@@ -296,10 +296,10 @@ pub fn table_states(checkpoint: &Checkpoint) -> Result<BTreeMap<String, TableSta
 
 pub fn states_of(checkpoint: &Checkpoint, record: &Record) -> BTreeMap<String, TableState> {
     let state = |table: &Listed<'_>| {
-        let Lifecycle { id, phase, .. } = table.lifecycle;
+        let lifecycle @ Lifecycle { id, .. } = table.lifecycle;
         let member = table.replicas.iter().find(|(_, it)| table.is_merged() && it.lifecycle.id == *id);
-        match (phase.state(), member) {
-            _ if phase.is_current() => TableState::Live,
+        match (lifecycle.state(), member) {
+            _ if lifecycle.is_shown_current() => TableState::Live,
             (TableState::Suspended(Cause { what, remedy }), Some((_, member))) => {
                 TableState::Suspended(Cause { what: format!("in its member `{}`, {what}", member.label()), remedy })
             }

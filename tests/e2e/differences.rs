@@ -147,7 +147,7 @@ const LARGE: &str = "
     from generate_series(1, 3000) g";
 
 #[test]
-fn a_large_table_begins_its_past_beside_the_stream() {
+fn a_large_table_begins_its_past_and_takes_a_default_and_a_scale_beside_the_stream() {
     let pg = Postgres::with(LARGE);
     let pipeline = pg.pipeline(
         "
@@ -170,6 +170,58 @@ fn a_large_table_begins_its_past_beside_the_stream() {
         let last = one(&format!("select min(n) + count(*) - 1 from {table} where id = 1"));
         assert_eq!(last, pg.value("select n from t where id = 1"), "`{table}` has each update once");
     }
+
+    pg.sql(
+        "alter table t add flag int default 7; update t set n = 5, flag = 8 where id = 2; delete from t where id = 3",
+    );
+    daemon.wait_log("rewriting its files beside the stream");
+    daemon.stop();
+    pg.sql("update t set n = 6 where id = 4");
+    pipeline.once();
+    assert_eq!(one("select flag, count(*) from t group by 1 order by 1"), "7 2998, 8 1");
+    assert_eq!(pipeline.table("total").generation, Some(1));
+
+    pg.sql("update t set price = 1e-12 where id = 5; alter table t add tags text[] default '{a,b}'");
+    pipeline.once().says("rewriting its files beside the stream");
+    pipeline.assert_replica("t");
+    let current =
+        |table: &str| one(&format!("select count(*), sum(n), sum(price), sum(flag), count(tags) from {table}"));
+    assert_eq!(current("t_history where _is_current"), current("t"));
+    assert_eq!(one("select count(*) from t_changes where flag is null or price is null or tags is null"), "0");
+    assert_eq!(pipeline.table("t").generation, Some(1));
+    pipeline.cli(&["verify"]).ok().says("total: equal");
+}
+
+#[test]
+fn large_members_and_keyless_tables_are_rewritten_beside_the_stream() {
+    let pg = Postgres::with(LARGE);
+    pg.sql(
+        "create schema s1; create table s1.m (like t including all); insert into s1.m table t;
+        create schema s2; create table s2.m (like t including all); insert into s2.m select * from t where id < 3;
+        create table k as select *, array[price] as parts from t; alter table k replica identity full",
+    );
+    let pipeline = pg.pipeline(
+        r#"
+        tables: { public.k: {}, s*.m: { target: m, origin: { tenant: "{schema}" } } }
+        materialized_views: { total: { sql: 'select tenant, sum(n) as n from m group by 1' } }"#,
+    );
+    pipeline.once();
+    let follow = |sql: &str| {
+        pg.sql(sql);
+        pipeline.once().says("rewriting its files beside the stream");
+    };
+    follow(
+        "alter table s1.m add flag int default 7; update s1.m set n = 5 where id = 1; delete from s1.m where id = 2",
+    );
+    follow("alter table s1.m rename price to cost");
+    let merged = "select tenant, count(*), count(price), count(cost), count(flag), max(flag * n) from m where tenant = 's1' group by 1";
+    assert_eq!(rows(&pipeline, merged), "s1 2999 0 2999 2999 35");
+    follow("alter table k add flag int default 7; delete from k where id = 1");
+    follow("update k set price = 1e-12, parts = '{NaN}' where id = 2; delete from k where id = 3");
+    follow("set timezone = 'UTC'; alter table k alter at type timestamptz; delete from k where id = 4");
+    assert_eq!(rows(&pipeline, "select count(*), sum(flag), max(parts[1]) from k"), "2997 20979 NaN");
+    assert_eq!(pipeline.table("k").generation, Some(1));
+    pipeline.cli(&["verify"]).ok().says("total: equal");
 }
 
 #[test]

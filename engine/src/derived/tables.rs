@@ -325,7 +325,11 @@ impl<'a> DerivedTables<'a> {
 
     /// For `verify`, as of the last commit.
     pub fn subjects(&self) -> Vec<Subject> {
-        let live = self.attached.iter().filter(|(_, it)| !it.is_building && !self.stores.writer.is_withheld(it.table));
+        let writer = &self.stores.writer;
+        // Such a table is ahead of what readers see of its input.
+        let is_ahead = |it: &Attached| it.inputs.keys().any(|input| writer.sink().is_ahead(input));
+        let live =
+            self.attached.iter().filter(|(_, it)| !it.is_building && !writer.is_withheld(it.table) && !is_ahead(it));
         let subject = |(name, attached): (&String, &Attached)| Subject::Derived {
             name: name.clone(),
             plan: attached.plan.clone(),

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use alluvia_model::{Request, Result, Snapshot, TableRef, Wanted};
+use alluvia_iceberg::{Gather, Gathered};
+use alluvia_model::{Request, Result, Snapshot, TableId, TableRef, Wanted};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::blocker::showing_blocker;
 use super::environment::Environment;
@@ -27,14 +29,18 @@ pub struct Copies<'a> {
     is_snapshotting: bool,
     throttle: Arc<Throttle>,
     examiner: Arc<Examiner>,
-    /// Each table that is examined or filled from its stored rows takes a worker's share of memory.
+    /// Each table that is examined, converted or filled from its stored rows takes a worker's share of memory.
     permits: Arc<Semaphore>,
+    /// Stops the conversions.
+    cancel: DropGuard,
 }
 
 pub enum Done {
     Snapshot(Vec<TableRef>, Result<Arc<dyn Snapshot>>),
     Work(Option<(TableRef, Result<Product>)>),
     CarryOver(Box<Wanted>, Result<Step>),
+    /// A table, and its own generation or a companion.
+    Converted(TableId, TableRef, Box<Result<Gathered>>),
 }
 
 impl<'a> Copies<'a> {
@@ -42,7 +48,16 @@ impl<'a> Copies<'a> {
         let throttle = Arc::new(Throttle::new(env.config.copy.max_rate, env.runtime.clone()));
         let permits = Arc::new(Semaphore::new(env.config.copy.parallelism()));
         let examiner = Arc::new(Examiner::new(env));
-        Self { env, tasks: FuturesUnordered::new(), workers: 0, is_snapshotting: false, throttle, examiner, permits }
+        Self {
+            env,
+            tasks: FuturesUnordered::new(),
+            workers: 0,
+            is_snapshotting: false,
+            throttle,
+            examiner,
+            permits,
+            cancel: CancellationToken::new().drop_guard(),
+        }
     }
 
     /// `None` while there is no task. Safe to cancel.
@@ -53,6 +68,11 @@ impl<'a> Copies<'a> {
     pub fn dispatch(&mut self, tables: &mut Tables<'_>) -> Result<()> {
         if tables.copy_queue().is_empty() {
             self.examiner.rest();
+        }
+        for id in tables.take_awaiting_conversion() {
+            if let Some(job) = tables.get(id).and_then(|mut table| table.next_conversion()) {
+                self.convert(id, job);
+            }
         }
         let (mut follow, mut names) = (Vec::new(), BTreeSet::new());
         for id in tables.copy_queue().unrequested() {
@@ -102,6 +122,15 @@ impl<'a> Copies<'a> {
         }));
     }
 
+    fn convert(&mut self, id: TableId, (table, job): (TableRef, Gather)) {
+        let (permits, runtime, cancel) = (self.permits.clone(), self.env.runtime.clone(), self.cancel.token().clone());
+        self.tasks.push(self.env.runtime.task(async move {
+            let _permit = permits.acquire().await;
+            let converted = runtime.blocking(move || job.run(|| cancel.is_cancelled())).await;
+            Done::Converted(id, table, Box::new(converted.flatten()))
+        }));
+    }
+
     pub fn on_done(&mut self, done: Done, epoch: &mut Epoch<'_>, tables: &mut Tables<'_>) -> Result<()> {
         match done {
             Done::Snapshot(waiting, snapshot) => {
@@ -117,6 +146,9 @@ impl<'a> Copies<'a> {
                     return Ok(());
                 };
                 tables.contained(table, |own| own.take_product(table, product?))
+            }
+            Done::Converted(id, table, converted) => {
+                tables.get(id).map_or(Ok(()), |mut own| own.take_converted(table, *converted))
             }
             Done::CarryOver(wanted, step) => {
                 let id = wanted.table.id;

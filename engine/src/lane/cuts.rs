@@ -57,6 +57,7 @@ impl<'a> Cuts<'a> {
     /// Hands over the tables as the lane has restored them.
     pub fn open(&mut self, tables: &mut Tables<'_>) -> Result<()> {
         self.widenings = tables.widen_members(LogPoint::default())?;
+        tables.review_conversions()?;
         self.send(tables, Occasion::Opening, self.env.runtime.instant(), None)
     }
 
@@ -78,6 +79,8 @@ impl<'a> Cuts<'a> {
             // A copy makes room for the values of the past that it takes over.
             self.widenings = tables.widen_members(point)?;
         }
+
+        tables.review_conversions()?;
 
         // A late record of one partition says nothing of the others.
         let newest =

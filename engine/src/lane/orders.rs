@@ -11,7 +11,7 @@ use super::epoch::Epoch;
 use super::message::{Found, Instruction, Reloads, Repaired, Repairs, Reply, Verified};
 use super::tables::Tables;
 use crate::command::Unchecked;
-use crate::record::ReplicaRecord;
+use crate::record::{Lifecycle, ReplicaRecord};
 use crate::runtime::Task;
 use crate::selection::Candidate;
 use crate::verify::{self, Subject, TableReport};
@@ -183,9 +183,10 @@ impl<'a> Orders<'a> {
         let checkpoint = self.env.warehouse.checkpoint()?.ok_or_else(|| Error::bug("the checkpoint is gone"))?;
         let (mut subjects, mut compared, mut verified) = (Vec::new(), Vec::new(), Verified::default());
         for (id, replica) in tables.record().replicas.iter() {
-            let (Some(exact), Some(source)) = (tables.state(*id).and_then(|state| state.exact()), &replica.source)
-            else {
-                verified.unchecked.push(Unchecked { table: replica.label(), state: replica.lifecycle.phase.state() });
+            let exact =
+                tables.state(*id).and_then(|state| state.exact()).filter(|_| replica.lifecycle.is_shown_current());
+            let (Some(exact), Some(source)) = (exact, &replica.source) else {
+                verified.unchecked.push(Unchecked { table: replica.label(), state: replica.lifecycle.state() });
                 continue;
             };
             let tables = replica.tables().into_iter().filter_map(|(name, table)| Some((name, table?.id))).collect();
@@ -239,7 +240,9 @@ fn repair(tables: &mut Tables<'_>, repairs: &Repairs, snapshot: &dyn Snapshot) -
 fn reloaded(tables: &Tables<'_>, reloads: &Reloads) -> Option<Result<Vec<String>>> {
     let replicas =
         || reloads.iter().filter_map(|(id, replaced)| Some((tables.record().replicas.get(id)?, *id, *replaced)));
-    if replicas().any(|(replica, ..)| replica.lifecycle.phase.is_filling()) || !tables.stream().is_caught_up() {
+    // Until then, the past that readers see may have values that the file now hides.
+    let is_on_its_way = |it: &Lifecycle| it.phase.is_filling() || it.awaits_conversion();
+    if replicas().any(|(replica, ..)| is_on_its_way(&replica.lifecycle)) || !tables.stream().is_caught_up() {
         return None;
     }
     let result = |(replica, id, replaced): (&ReplicaRecord, TableId, Option<u32>)| {

@@ -22,8 +22,6 @@ use crate::rescale::rescale;
 
 /// Derived tables take so many moved rows as writes even where those are most of their input.
 const FEW_ROWS: u64 = 100_000;
-/// The stream waits for work on all of a table whose rows take no more than this in their files.
-const SMALL_BYTES: u64 = 4 << 20;
 
 /// How a generation that is promoted stands to the one that it replaces.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +40,7 @@ pub struct Stores {
     reporter: Reporter,
     config: Arc<PipelineConfig>,
     exceptions: TableRef,
+    small_bytes: u64,
     /// By name, whether a derived table reads it.
     is_input: HashMap<String, bool>,
     /// Since the last cut.
@@ -55,8 +54,19 @@ impl Stores {
     pub fn new(env: &Environment, writer: Writer, reporter: Reporter) -> Self {
         let (is_input, has_reported, rewritten, has_cut) = Default::default();
         let (dictionary, config) = (env.source.sap.as_ref().map(|_| Dictionary::default()), env.config.clone());
-        let exceptions = env.exceptions;
-        Self { writer, dictionary, reporter, config, exceptions, is_input, has_reported, rewritten, has_cut }
+        let (exceptions, small_bytes) = (env.exceptions, env.runtime.small_table_bytes());
+        Self {
+            writer,
+            dictionary,
+            reporter,
+            config,
+            exceptions,
+            small_bytes,
+            is_input,
+            has_reported,
+            rewritten,
+            has_cut,
+        }
     }
 
     pub fn writer(&self) -> &Writer {
@@ -102,6 +112,10 @@ impl Stores {
     }
 
     pub fn set_withheld(&mut self, table: TableRef, is_withheld: bool) -> Result<()> {
+        // Its dependents are ahead of what its readers keep.
+        if is_withheld && self.writer.is_converting(table) && self.writer.is_followed(table) {
+            self.mark_rewritten(table);
+        }
         self.moving(&[table], |writer| writer.set_withheld(table, is_withheld))
     }
 
@@ -123,7 +137,7 @@ impl Stores {
         Ok(())
     }
 
-    /// Reports what `work` changes of the rows that readers see of these generations.
+    /// Reports what `work` changes of the rows that derived tables see of these generations.
     fn moving(&mut self, tables: &[TableRef], work: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
         let before = tables.iter().map(|table| self.writer.visible(*table)).collect_vec();
         work(&mut self.writer)?;
@@ -157,14 +171,61 @@ impl Stores {
     }
 
     pub fn is_large(&self, table: TableRef) -> bool {
-        self.writer.version(table).is_ok_and(|version| version.bytes() > SMALL_BYTES)
+        self.writer.version(table).is_ok_and(|version| version.bytes() > self.small_bytes)
+    }
+
+    /// Gives a large table's columns other types, and leaves its files to workers. Says whether it could.
+    pub fn convert_later(
+        &mut self,
+        table: TableRef,
+        spec: &TableSpec,
+        converted: &[(ColumnId, ColumnId)],
+    ) -> Result<bool> {
+        let could = self.is_large(table) && self.writer.evolve_later(table, spec.clone(), &[], converted)?;
+        if could && self.writer.is_followed(table) {
+            self.mark_rewritten(table);
+        }
+        Ok(could)
+    }
+
+    /// As [`Self::evolve`], but a large table's files are left to workers where they can be. Readers keep its earlier
+    /// columns meanwhile, so it is not for hiding one.
+    pub fn evolve_later(&mut self, table: TableRef, spec: &TableSpec, defaults: &[(ColumnId, ArrayRef)]) -> Result<()> {
+        let (is_rekeyed, mut could) = (self.is_rekeyed(table, spec)?, false);
+        let mut begin =
+            |writer: &mut Writer| writer.evolve_later(table, spec.clone(), defaults, &[]).map(|it| could = it);
+        match self.writer.spec(table)? != *spec && self.is_large(table) {
+            // Its dependents stay with its readers, at the last cut.
+            true if spec.layout.is_member() => self.moving(&[table], begin)?,
+            true if !defaults.is_empty() => begin(&mut self.writer)?,
+            _ => {}
+        }
+        if !could {
+            return self.evolve(table, spec, defaults);
+        }
+        if is_rekeyed && self.writer.is_followed(table) {
+            self.mark_rewritten(table);
+        }
+        Ok(())
+    }
+
+    /// Lets the next cut publish a generation whose files are all converted.
+    pub fn end_conversion(&mut self, table: TableRef) -> Result<()> {
+        if !self.writer.is_followed(table) {
+            self.mark_rewritten(table);
+        }
+        self.writer.end_conversion(table)
+    }
+
+    /// A row with no key is known by all its columns, which may be as they were again by the time of the cut.
+    fn is_rekeyed(&self, table: TableRef, spec: &TableSpec) -> Result<bool> {
+        let key =
+            |schema: &TableSchema| schema.identity_indices().iter().map(|at| schema.columns[*at].id).collect_vec();
+        Ok(spec.schema.identity == Identity::WholeRow && key(&*self.schema(table)?) != key(&spec.schema))
     }
 
     pub fn evolve(&mut self, table: TableRef, spec: &TableSpec, defaults: &[(ColumnId, ArrayRef)]) -> Result<()> {
-        // A row with no key is known by all its columns, which may be as they were again by the time of the cut.
-        let key =
-            |schema: &TableSchema| schema.identity_indices().iter().map(|at| schema.columns[*at].id).collect_vec();
-        let is_rekeyed = spec.schema.identity == Identity::WholeRow && key(&*self.schema(table)?) != key(&spec.schema);
+        let is_rekeyed = self.is_rekeyed(table, spec)?;
         // The dependents of another table see the same by its column ids, but a merged table's go by name.
         if (self.writer.evolve(table, spec.clone(), defaults)? && spec.layout.is_member()) || is_rekeyed {
             self.mark_rewritten(table);
@@ -246,8 +307,7 @@ impl Stores {
 
     /// The name under which derived tables read what is written to a generation, if they do.
     fn input_name(&mut self, table: TableRef) -> Option<String> {
-        let is_visible = self.writer.is_published(table) && !self.writer.is_withheld(table);
-        let name = self.writer.name(table).ok().filter(|_| is_visible)?.to_owned();
+        let name = self.writer.name(table).ok().filter(|_| self.writer.is_followed(table))?.to_owned();
         self.is_input(&name).then_some(name)
     }
 

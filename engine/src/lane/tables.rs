@@ -1,7 +1,7 @@
 //! The tables of one source, and taking them all through a cut.
 //!
 //! A cut costs what is *active*. A table changes only through [`Tables::get`], which makes it so, and it stays so after
-//! a cut only while it has a copy or a shadow, or can expire.
+//! a cut only while it has a copy or a shadow, is being converted or can expire.
 
 mod bookmarks;
 mod copy_queue;
@@ -41,6 +41,8 @@ pub struct Tables<'a> {
     gathering: BTreeSet<TableId>,
     copy_queue: CopyQueue,
     bookmarks: Bookmarks,
+    /// They may have files for a worker to rewrite.
+    awaiting_conversion: Vec<TableId>,
     /// At the last cut, of the tables that equal their source.
     plans: SharedMap<TableId, Arc<TablePlan>>,
     has_reviewed: bool,
@@ -84,6 +86,7 @@ impl<'a> Tables<'a> {
             copy_queue: CopyQueue::default(),
             bookmarks: Bookmarks::default(),
             widenings: None,
+            awaiting_conversion: Vec::new(),
             plans: SharedMap::default(),
             has_reviewed: false,
             were_settled: false,
@@ -185,9 +188,12 @@ impl<'a> Tables<'a> {
         self.state(table.id).is_some_and(|state| state.is_live(table))
     }
 
-    /// Whether they have all that the source had when the lane began, and none waits for a copy.
+    /// Whether they have all that the source had when the lane began, and none waits for a copy or a conversion.
     pub fn is_caught_up(&self) -> bool {
-        self.stream.is_caught_up() && self.active().all(|(_, replica, _)| !replica.lifecycle.phase.is_filling())
+        let is_busy = |(_, record, state): (_, &ReplicaRecord, &Running)| {
+            record.lifecycle.phase.is_filling() || state.is_converting()
+        };
+        self.stream.is_caught_up() && !self.active().any(is_busy)
     }
 
     /// Brings every table from its record to running. `gap` says why the log does not go on from the record's position.
@@ -342,6 +348,25 @@ impl<'a> Tables<'a> {
         swaps.into_iter().flatten().try_for_each(|swap| self.table(swap.table.id)?.promote(swap)).map(|()| has_any)
     }
 
+    /// Called last before a cut.
+    pub fn review_conversions(&mut self) -> Result<()> {
+        let is_converting = |(_, record, state): &(_, &ReplicaRecord, &Running)| {
+            record.lifecycle.converting_since.is_some()
+                || state.is_converting()
+                || record.generations().any(|table| self.stores.writer().is_converting(table))
+        };
+        for id in self.active().filter(is_converting).map(|it| it.0).collect::<Vec<_>>() {
+            if self.table(id)?.review_conversions()? {
+                self.awaiting_conversion.push(id);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn take_awaiting_conversion(&mut self) -> Vec<TableId> {
+        std::mem::take(&mut self.awaiting_conversion)
+    }
+
     /// The claim is committed before anything is made under it, so there is no position yet.
     pub fn claim(&mut self, claim: Claim) {
         (self.record.claim, self.record.position, self.record.position_text) = (Some(claim), None, None);
@@ -394,7 +419,8 @@ impl<'a> Tables<'a> {
             }
             self.record.replicas.get(id).zip(state).is_some_and(|(record, state)| {
                 let has_copy = record.lifecycle.phase.is_filling() || record.copy.is_some() || state.has_copy();
-                has_copy || state.is_summing() || may_expire(record, state)
+                let is_converting = record.lifecycle.converting_since.is_some();
+                has_copy || is_converting || state.is_summing() || may_expire(record, state)
             })
         });
         TablesCut { record: self.record.clone(), tables, plans: self.plans.clone(), rewritten }

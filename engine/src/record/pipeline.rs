@@ -150,7 +150,7 @@ impl Record {
 
     /// Since when the most stale table that anyone counts on has stood still, if any does.
     pub fn frozen_at(&self) -> Option<Micros> {
-        self.lifecycles().filter_map(|(_, it)| it.frozen_at.filter(|_| !it.phase.is_skipped())).min()
+        self.lifecycles().filter_map(|(_, it)| it.stale_since().filter(|_| !it.phase.is_skipped())).min()
     }
 
     /// Of every replicated and derived table, with its warehouse name.
@@ -188,16 +188,17 @@ impl Record {
                 }
             }
         }
-        let need = |phase: &Phase| {
+        let need = |lifecycle @ Lifecycle { phase, .. }: &Lifecycle| {
             (
                 matches!(phase.state(), TableState::Suspended(_)),
                 !phase.is_skipped(),
                 !phase.is_current(),
+                lifecycle.awaits_conversion(),
                 phase.is_filling(),
             )
         };
         listed.extend(merged.into_iter().filter_map(|(name, replicas)| {
-            let lifecycle = replicas.iter().map(|(_, replica)| &replica.lifecycle).max_by_key(|it| need(&it.phase))?;
+            let lifecycle = replicas.iter().map(|(_, replica)| &replica.lifecycle).max_by_key(|it| need(it))?;
             Some(Listed { name, lifecycle, replicas })
         }));
         listed.extend(self.derived.iter().map(|(name, it)| Listed {

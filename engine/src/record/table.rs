@@ -6,6 +6,7 @@ use std::time::Duration;
 use alluvia_iceberg::{SKEW_MS, Time};
 use alluvia_model::{
     Cause, CopyRange, Expired, Horizon, LAST_INSTANT, LogPoint, Micros, SourceTable, TableId, TableRef, TableSpec,
+    TableState,
 };
 use alluvia_pipeline::{Lineage, Origin};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,9 @@ pub struct Lifecycle {
     pub published: Option<u32>,
     /// When the published generation stopped following the log, or the table was first wanted if it has none.
     pub frozen_at: Option<Micros>,
+    /// While its files are being rewritten beside the stream, the time as of which its readers see it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub converting_since: Option<Micros>,
     /// Of the table's part of the file. While it is the same, a table that no longer fits the file is the source's
     /// doing and is suspended alone; once it differs, the file is refused.
     pub file_digest: u64,
@@ -134,10 +138,30 @@ impl Lifecycle {
             last_generation,
             published,
             frozen_at: Some(now),
+            converting_since: None,
             file_digest,
             expires_at,
             expiration,
         }
+    }
+
+    /// Whether it follows the log, and its readers wait for its files to be rewritten.
+    pub fn awaits_conversion(&self) -> bool {
+        self.phase.is_current() && self.converting_since.is_some()
+    }
+
+    /// Whether readers see it at the checkpoint.
+    pub fn is_shown_current(&self) -> bool {
+        self.phase.is_current() && self.converting_since.is_none()
+    }
+
+    pub fn state(&self) -> TableState {
+        if self.awaits_conversion() { TableState::CatchingUp } else { self.phase.state() }
+    }
+
+    /// Since when its readers have seen nothing new.
+    pub fn stale_since(&self) -> Option<Micros> {
+        self.frozen_at.into_iter().chain(self.converting_since).min()
     }
 
     pub fn new_generation(&mut self) -> TableRef {

@@ -1,7 +1,7 @@
 //! What commands ask of a session. A request whose reply is dropped is made again, so a command outlives a session.
 
 use alluvia_iceberg::Effort;
-use alluvia_model::{Error, ErrorKind, Result};
+use alluvia_model::{Error, ErrorKind, Result, TableState};
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
@@ -10,6 +10,7 @@ use super::lanes::Lanes;
 use super::setting::Setting;
 use crate::command::Unchecked;
 use crate::lane::{Goal, Instruction, Memory, Reply};
+use crate::record::Lifecycle;
 use crate::runtime::Task;
 use crate::state_dir::StateDir;
 use crate::verify::{self, TableReport};
@@ -169,12 +170,11 @@ impl<'a> Open<'a> {
             let differing = differing
                 .filter_map(|it| Some((it.table.clone(), records.get(&it.table)?.lifecycle.published)))
                 .collect();
-            let stopped = records.into_iter().filter(|(_, record)| !record.lifecycle.phase.is_current());
-            Ok((
-                reports,
-                stopped.map(|(table, record)| Unchecked { table, state: record.lifecycle.phase.state() }).collect(),
-                differing,
-            ))
+            let left = records.into_iter().filter(|(name, _)| reports.iter().all(|report| report.table != *name));
+            // One that is current was left out because its input is being converted.
+            let state = |it: &Lifecycle| if it.phase.is_current() { TableState::CatchingUp } else { it.state() };
+            let unchecked = left.map(|(table, record)| Unchecked { table, state: state(&record.lifecycle) }).collect();
+            Ok((reports, unchecked, differing))
         })
     }
 }

@@ -138,6 +138,10 @@ impl Host for Daemon {
         Effort::Off
     }
 
+    fn small_table_bytes(&self) -> u64 {
+        self.world.small_table_bytes
+    }
+
     fn now(&self) -> Micros {
         self.world.wall()
     }
@@ -161,7 +165,10 @@ impl Host for Daemon {
     }
 
     fn spawn_blocking(&self, work: Work) {
-        self.spawn(self.world.scheduler.delay(30).map(|()| work()).boxed());
+        // A conversion lasts through commits and faults. Copies that did would leave few tables live.
+        let may_convert = self.world.small_table_bytes < u64::MAX && !self.world.oracle.lock().is_copying();
+        let is_slow = may_convert && self.world.scheduler.one_in(2);
+        self.spawn(self.world.scheduler.delay(if is_slow { 4000 } else { 30 }).map(|()| work()).boxed());
     }
 
     fn spawn_thread(&self, _: &str, work: Work) -> Result<()> {

@@ -17,7 +17,7 @@ const COLUMNS: [&str; 4] = ["id", "customer_id", "amount", "secret"];
 /// With those that only its kind of table has.
 const FIXED: usize = 6;
 const AMOUNT: ColumnId = ColumnId(3);
-/// Of `orders`, and a number with no declared scale.
+/// Of `orders` and `customers`, and a number with no declared scale.
 const PRICE: &str = "price";
 /// Few, so that changes keep meeting.
 const KEYS: u64 = 8;
@@ -186,7 +186,7 @@ impl Database {
         // Otherwise a new tenant's table would be taken for a copy of another kind of table.
         let own = |id| Column::new(id, format!("{}_{id}", name.rsplit('.').next().unwrap()), ColumnType::Long);
         columns.extend((COLUMNS.len() as u32 + 1..=FIXED as u32).map(own));
-        if name.ends_with("orders") {
+        if !name.ends_with("items") {
             let text = Column::new(FIXED as u32, PRICE, ColumnType::Text);
             columns[FIXED - 1] = Column { comparison: Comparison::Number, source_type: SourceType::Numeric, ..text };
         }

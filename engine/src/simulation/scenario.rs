@@ -211,3 +211,43 @@ fn a_process_that_is_taken_over_after_it_claimed_a_log_leaves_that_log_alone() {
     scenario.start_next();
     scenario.recover();
 }
+
+/// Migrations come far more often here than in [`run`], and faults less. It goes on until a member and another table have
+/// both been converted.
+fn migrate_through_faults(seed: u64, least_rounds: u32) {
+    let world = World::new(seed);
+    let dice = &world.scheduler;
+    let has_converted = |name: &str| world.oracle.lock().converted.iter().any(|table| table.ends_with(name));
+    let play = || {
+        let mut scenario = Scenario::begin(world.clone(), File::new(dice));
+        for round in 0.. {
+            (0..4).for_each(|_| scenario.write());
+            dice.run_for(Duration::from_millis(1500));
+            let source = dice.pick(scenario.sources()).unwrap().clone();
+            world.note(source.server.lock().database.migrate(source.now(), dice));
+            dice.run_for(Duration::from_millis(dice.below(1500)));
+            source.server.lock().is_down = false;
+            if dice.one_in(3) {
+                scenario.fault();
+            }
+            if round >= least_rounds && has_converted("orders") && ["customers", "items"].into_iter().any(has_converted)
+            {
+                break;
+            }
+            assert!(round < 200, "no conversion has begun");
+        }
+        scenario.recover();
+    };
+    let played = catch_unwind(AssertUnwindSafe(play));
+    assert!(played.is_ok(), "seed {seed} fails after these steps:\n{}", world.steps.lock().join("\n"));
+}
+
+#[test]
+fn tables_and_members_are_converted_beside_the_stream() {
+    migrate_through_faults(0, 0);
+}
+
+#[test]
+fn heavy_conversions_meet_faults_and_each_other() {
+    (1..=5).for_each(|seed| migrate_through_faults(2 * seed, 30));
+}

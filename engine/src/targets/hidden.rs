@@ -16,7 +16,7 @@ use crate::record::{Listed, Record, ReplicaRecord};
 /// By name. A table that is stopped, or is being built, is left out.
 pub fn by_table(config: &PipelineConfig, record: &Record, checkpoint: &Checkpoint) -> BTreeMap<String, Hidden> {
     let (mut named, mut inputs) = (BTreeMap::new(), BTreeMap::<TableRef, Hidden>::new());
-    let replicated = record.listed().into_iter().filter(|table| table.lifecycle.phase.is_current());
+    let replicated = record.listed().into_iter().filter(|table| table.lifecycle.is_shown_current());
     for Listed { name, replicas, .. } in replicated.filter(|table| !table.replicas.is_empty()) {
         let own = |replica: &ReplicaRecord| replica.tables().into_iter().find(|(known, _)| *known == name)?.1;
         let members = replicas.iter().filter_map(|(_, replica)| Some((*replica, own(replica)?)));

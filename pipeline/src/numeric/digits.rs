@@ -27,6 +27,10 @@ impl Digits {
         Self { whole: PRECISION.saturating_sub(scale.into()), fraction: scale.into() }
     }
 
+    pub fn after_point(digits: u8) -> Self {
+        Self { whole: 0, fraction: digits.into() }
+    }
+
     /// NaN and the infinities need more than any decimal has.
     pub fn of(text: &str) -> Self {
         let count = |digits: &str| u32::try_from(digits.len()).unwrap_or(u32::MAX);

@@ -42,6 +42,17 @@ impl Needs {
         *known = texts.as_string::<i32>().iter().flatten().map(Digits::of).fold(*known, Digits::max);
         Ok(())
     }
+
+    /// As [`Self::add`], for every number that these decimals' type has between them.
+    pub(crate) fn add_between(&mut self, column: ColumnId, extremes: &ArrayRef) -> Result<()> {
+        let fraction = match extremes.data_type() {
+            _ if extremes.is_empty() => Digits::default(),
+            DataType::Decimal128(_, scale) => Digits::after_point(scale.cast_unsigned()),
+            _ => Digits::UNBOUNDED,
+        };
+        self.extend(Self([(column, fraction)].into()));
+        self.add(column, extremes)
+    }
 }
 
 /// The type that has room for these digits, in as many lists as `like`. It is `like` if that is a decimal that does.

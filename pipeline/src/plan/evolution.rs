@@ -1,6 +1,6 @@
 //! Whether a table's stored rows outlast a change of its source's columns.
 
-use alluvia_model::{ColumnId, ColumnType, Error, Result};
+use alluvia_model::{Column, ColumnId, ColumnType, Error, Result};
 use arrow::array::{Array, ArrayRef};
 
 use super::{Output, Recipe, TablePlan};
@@ -72,8 +72,14 @@ impl TablePlan {
             && self.history.is_none()
     }
 
-    /// Whether the rows stored under `earlier` must be [adopted](Self::adopt), although they are still right.
-    pub fn rezones(&self, earlier: &Self) -> bool {
-        self.outputs.iter().any(|output| self.is_rezoned(output, earlier))
+    /// Each column for which the rows stored under `earlier` must be [adopted](Self::adopt), although they are still right,
+    /// with the stored column that has its values.
+    pub fn rezoned(&self, earlier: &Self) -> Vec<(ColumnId, ColumnId)> {
+        let pair = |(output, column): (&Output, &Column)| {
+            let was = earlier.slots.iter().position(|was| was.origin == self.slots[output.slot].origin)?;
+            Some((column.id, earlier.rows.schema.columns[earlier.stored_plainly(was)?].id))
+        };
+        let columns = self.outputs.iter().zip(&self.rows.schema.columns);
+        columns.filter(|(output, _)| self.is_rezoned(output, earlier)).filter_map(pair).collect()
     }
 }

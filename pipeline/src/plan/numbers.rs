@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use super::{TablePlan, keeps_deleted_rows};
 use crate::batch::batch_of;
-use crate::numeric::{Needs, fitted, held_as, is_text, spelled};
+use crate::numeric::{Needs, fitted, held_as, holding, is_text, spelled};
 
 /// Shaped rows as they are stored, or else what their columns must first have room for.
 pub type Fitted<T> = Result<Result<T, Needs>>;
@@ -66,10 +66,12 @@ impl TablePlan {
     }
 
     /// Adds to `needs` what these stored tables need in the columns that it names, and in those that one of them has in
-    /// another form than this plan. `scan` reads one column of the table at a position.
+    /// another form than this plan. `scan` reads one column of the table at a position. That is spared where the column's
+    /// `extremes`, between which all its values lie, show that they would not change its next type.
     pub fn survey(
         &self,
         tables: &[Arc<TableSchema>],
+        extremes: impl Fn(usize, usize) -> Option<ArrayRef>,
         scan: impl Fn(usize, usize) -> Result<Batches>,
         needs: &mut Needs,
     ) -> Result<()> {
@@ -79,7 +81,20 @@ impl TablePlan {
             });
             let found = found.collect_vec();
             let is_settled = found.iter().all(|(.., column)| column.id == *id && is_held_as(column, kind));
-            for (table, at, _) in found.into_iter().filter(|_| !is_settled || needs.0.contains_key(id)).collect_vec() {
+            let next = |needs: &Needs| holding(needs.0.get(id).copied().unwrap_or_default(), kind);
+            if (is_settled && !needs.0.contains_key(id)) || is_text(&next(needs)) {
+                continue;
+            }
+            if let Some(extremes) = found.iter().map(|(table, at, _)| extremes(*table, *at)).collect::<Option<Vec<_>>>()
+            {
+                let mut at_most = needs.clone();
+                extremes.iter().try_for_each(|extremes| at_most.add_between(*id, extremes))?;
+                if next(&at_most) == next(needs) {
+                    *needs = at_most;
+                    continue;
+                }
+            }
+            for (table, at, _) in found {
                 scan(table, at)?.try_for_each(|rows| needs.add(*id, rows?.column(0)))?;
             }
         }

@@ -1,5 +1,5 @@
 use alluvia_model::ColumnType::{Decimal, Int, List, Text};
-use alluvia_model::{Batches, Comparison, Rows, SourceTable, SourceType};
+use alluvia_model::{Batches, Comparison, Error, Rows, SourceTable, SourceType};
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 use rand::rngs::StdRng;
@@ -37,7 +37,13 @@ fn widening_loses_no_value_and_gives_up_on_decimals_only_when_it_must() {
                     let batches = stored.iter().map(|rows| Ok(rows.project(&[column])?)).collect_vec();
                     Ok(Box::new(batches.into_iter()) as Batches)
                 };
-                plan.survey(std::slice::from_ref(&plan.rows.schema), scan, &mut needs).unwrap();
+                // As if each row had a file of its own.
+                let extremes = |_, column: usize| {
+                    let values = stored.iter().map(|rows| &**rows.column(column)).collect_vec();
+                    let is_decimal = matches!(plan.rows.schema.columns[column].kind, Decimal { .. });
+                    arrow::compute::concat(&values).ok().filter(|_| is_decimal && seed % 2 == 0)
+                };
+                plan.survey(std::slice::from_ref(&plan.rows.schema), extremes, scan, &mut needs).unwrap();
                 lineage.make_room(&plan, &needs);
                 let earlier = std::mem::replace(&mut plan, compile_with("", "", &source, &mut lineage).unwrap());
                 assert_eq!(plan.with_its_numbers(&earlier.rows).as_ref(), Some(&plan.rows), "seed {seed}");
@@ -95,4 +101,18 @@ fn a_source_type_goes_with_its_column_until_a_cast_or_a_mask() {
         assert_eq!(types, [mood.clone(), SourceType::Plain, SourceType::Plain]);
     }
     assert!(!serde_json::json!([table, lineage]).to_string().contains("glad"));
+}
+
+#[test]
+fn a_column_is_read_only_if_its_extremes_leave_its_next_type_open() {
+    let plan = compile_with("", "", &prices(), &mut Lineage::default()).unwrap();
+    let is_read = |stored: &str, next: &str| {
+        let stored = plan.fit_rows(&shaped(&plan, &format!("1|{stored}|1"))).unwrap().unwrap();
+        let mut needs = plan.fit_rows(&shaped(&plan, &format!("1|{next}|1"))).unwrap().unwrap_err();
+        let (extremes, scan) = (|_, at| Some(stored.column(at).clone()), |_, _| Err(Error::bug("it is read")));
+        plan.survey(std::slice::from_ref(&plan.rows.schema), extremes, scan, &mut needs).is_err()
+    };
+    assert!(!is_read("1000000", "0.0000000001") && !is_read("1", "NaN"));
+    assert!(is_read(&"9".repeat(21), "0.0000000001"), "it has too many whole digits for the usual scale");
+    assert!(is_read("1", &"9".repeat(30)), "a smaller scale may not hold its fractions");
 }

@@ -19,6 +19,7 @@ use serde_json::Value;
 use self::keys::Keys;
 use self::parts::{Parts, Texts};
 use crate::catalog::{Catalog, Pointers};
+use crate::conversion::Conversion;
 use crate::format::TableMetadata;
 use crate::member::MemberRecord;
 use crate::names::{CHECKPOINT_TABLE, version_hint};
@@ -89,6 +90,12 @@ pub struct TableRecord {
     /// Of a merged table, the one whose columns changed last first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberRecord>,
+    /// Only of a version that is not published.
+    #[serde(default, skip_serializing_if = "Conversion::is_empty")]
+    pub conversion: Conversion,
+    /// Nothing but its conversion keeps this version from readers. So it is the table itself, and theirs is out of date.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_conversion: bool,
 }
 
 pub fn unpublished_key(table: TableRef) -> String {
@@ -103,7 +110,7 @@ impl TableRecord {
     }
 
     pub fn shape(&self) -> Result<Arc<Shape>> {
-        Shape::new(self.spec.clone(), self.field_ids.clone())
+        Ok(Shape::new(self.spec.clone(), self.field_ids.clone())?.with_conversion(&self.conversion))
     }
 
     /// The table as the catalog has it, which is later than this record if another engine has changed it.

@@ -29,6 +29,15 @@ pub struct Contents {
     pub is_withheld: bool,
 }
 
+impl Contents {
+    /// Whether derived tables have its writes. They go ahead of the readers that a conversion keeps waiting, except in
+    /// a merged table, whose columns are those that readers see of all its members.
+    pub fn is_followed(&self) -> bool {
+        let shape = &self.version.shape;
+        !(self.is_withheld || (shape.is_converting() && shape.spec.layout.is_member()))
+    }
+}
+
 pub struct Generation {
     pub table: TableRef,
     pub name: String,
@@ -231,7 +240,8 @@ impl Generation {
         let (before, after) = (&self.shape().spec.schema, &destination.shape.spec.schema);
         let added = defaults.iter().filter(|(id, value)| before.index_of(*id).is_none() && value.is_valid(0));
         let defaults: Vec<_> = added.filter_map(|(id, value)| Some((after.index_of(*id)?, value))).collect();
-        let stored_as = member::stored_as(self.shape(), &destination.shape)?;
+        let stored_as =
+            member::stored_as(self.shape(), &destination.shape)?.map(|it| it.with_conversion(&self.shape().conversion));
         let reshape = |version: &Version, destination: &Destination| {
             let loader = Loader::new(self.table, destination.clone(), memory_bytes);
             reshape(version, destination, stored_as.as_ref(), &defaults, loader).map(Arc::new)

@@ -23,7 +23,15 @@ pub struct Entry {
     pub visible: Option<Arc<Version>>,
     /// What is durable and not for readers: the loaded part of a copy, or a withheld version.
     pub progress: Option<Arc<Version>>,
+    /// Nothing but its conversion keeps `progress` from readers.
+    pub awaits_conversion: bool,
     pub damage: Option<Error>,
+}
+
+impl Entry {
+    pub fn converting(&self) -> Option<&Arc<Version>> {
+        self.progress.as_ref().filter(|_| self.awaits_conversion)
+    }
 }
 
 /// What one writer has made of the generations that it touched since its last cut.
@@ -73,7 +81,18 @@ pub fn replaces((new, new_shape): (TableRef, &Shape), (old, old_shape): (TableRe
 impl Ledger {
     pub fn recover(recovered: Vec<Recovered>, footprint: Arc<Footprint>) -> Self {
         let mut ledger = Self { footprint, ..Self::default() };
-        for Recovered { table, name, last_field_id, visible, progress, union, is_rewritten, damage } in recovered {
+        for found in recovered {
+            let Recovered {
+                table,
+                name,
+                last_field_id,
+                visible,
+                progress,
+                awaits_conversion,
+                union,
+                is_rewritten,
+                damage,
+            } = found;
             ledger.changed.extend(is_rewritten.then(|| name.clone()));
             let fields = ledger.fields(&name);
             fields.last_id = fields.last_id.max(last_field_id);
@@ -82,7 +101,7 @@ impl Ledger {
             if let Some((union, member)) = union.zip(visible.as_ref()) {
                 ledger.unions.entry(name.clone()).or_insert((union, Vec::new())).1.push(member.shape.clone());
             }
-            ledger.insert(table, Entry { name, visible, progress, damage });
+            ledger.insert(table, Entry { name, visible, progress, awaits_conversion, damage });
         }
         ledger
     }
@@ -137,6 +156,12 @@ impl Ledger {
         named.filter_map(|table| Some((*table, self.entries.get(table)?.visible.as_ref()?)))
     }
 
+    /// The table that has a name to itself, if its readers wait for its conversion.
+    pub fn converting(&self, name: &str) -> Option<&Arc<Version>> {
+        let (table, _) = self.published(name).next().filter(|(_, it)| !it.shape.spec.layout.is_member())?;
+        self.entries.get(&table)?.converting()
+    }
+
     pub fn shape(&self, name: &str) -> Option<Arc<Shape>> {
         let union = self.unions.get(name).map(|(union, _)| union);
         union.or_else(|| Some(&self.published(name).next()?.1.shape)).cloned()
@@ -167,7 +192,7 @@ impl Ledger {
                 continue;
             }
             let known = self.entries.remove(&table);
-            let progress = |entry: &Entry| entry.progress.as_ref().map(Arc::as_ptr);
+            let progress = |entry: &Entry| Some((Arc::as_ptr(entry.progress.as_ref()?), entry.awaits_conversion));
             self.has_progress |= known.as_ref().and_then(progress) != progress(&entry);
             let was_visible = known.and_then(|known| known.visible);
             if let Some(version) = &entry.visible {
@@ -251,13 +276,15 @@ impl Ledger {
             let members = members
                 .sorted_by_cached_key(|(_, it)| place(it))
                 .map(|(table, it)| MemberRecord::of(*table, it, self.entries[table].damage.is_some()));
-            Some(Update { table: parts.first()?.0, members: members.collect(), name: name.clone(), version, rewritten })
+            let (table, members) = (parts.first()?.0, members.collect());
+            Some(Update { table, members, name: name.clone(), version, rewritten, awaits_conversion: false })
         };
         let tables = changed.into_iter().filter_map(update).collect();
         let progress = self.unpublished.iter().filter_map(|table| {
             let entry = self.entries.get(table)?;
-            let (name, version) = (entry.name.clone(), entry.progress.clone()?);
-            Some(Update { table: *table, name, version, rewritten: None, members: Vec::new() })
+            let (name, version, awaits_conversion) =
+                (entry.name.clone(), entry.progress.clone()?, entry.awaits_conversion);
+            Some(Update { table: *table, name, version, rewritten: None, members: Vec::new(), awaits_conversion })
         });
         self.has_progress = false;
         (tables, progress.collect(), std::mem::take(&mut self.cuts_with_rewrites))

@@ -14,6 +14,7 @@ mod clustering;
 mod commit;
 mod comparison;
 mod config;
+mod conversion;
 mod expiry;
 mod files;
 pub mod follow;

@@ -101,8 +101,9 @@ pub fn stored_as(before: &Shape, after: &Shape) -> Result<Option<Arc<Shape>>> {
     let keeps_field = |(column, id): (&Column, &i32)| {
         after.spec.schema.index_of(column.id).is_some_and(|at| after.field_ids[at] == *id)
     };
-    let keeps_files =
-        before.spec.layout.is_member() && before.spec.schema.columns.iter().zip(&before.field_ids).all(keeps_field);
+    let keeps_files = before.spec.layout.is_member()
+        && before.spec.schema.columns.iter().zip(&before.field_ids).all(keeps_field)
+        && !after.field_ids.iter().any(|field| before.conversion.gone.contains(field));
     if keeps_files || !after.spec.layout.is_member() {
         return Ok(None);
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use alluvia_model::{Batches, Result, TableSpec};
+use arrow::array::ArrayRef;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
@@ -33,6 +34,11 @@ impl TableVersion {
     /// What its rows take in their files.
     pub fn bytes(&self) -> u64 {
         self.0.files.values().map(LiveFile::bytes).sum()
+    }
+
+    /// Values of a decimal column between which all its others lie, if that can be told without reading it.
+    pub fn extremes(&self, column: usize) -> Option<ArrayRef> {
+        self.0.extremes(column)
     }
 
     #[must_use]

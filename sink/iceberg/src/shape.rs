@@ -1,5 +1,6 @@
 //! A table's spec bound to Iceberg field ids.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use alluvia_model::{ColumnType, Error, Identity, Result, TableSpec};
@@ -7,6 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 use iceberg::spec::{ListType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
+use crate::conversion::Conversion;
 use crate::partition::{Scheme, iceberg_transform};
 
 /// One Parquet column.
@@ -18,7 +20,7 @@ pub struct Leaf {
     pub path: Option<Vec<usize>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Shape {
     pub spec: TableSpec,
     /// Each column's id. The fields inside a column have the ids that follow it.
@@ -34,6 +36,7 @@ pub struct Shape {
     pub partition_path: Option<Vec<usize>>,
     pub sorted_by: Arc<[i32]>,
     pub cluster_paths: Vec<Vec<usize>>,
+    pub conversion: Conversion,
 }
 
 impl Shape {
@@ -73,7 +76,27 @@ impl Shape {
             spec,
             field_ids,
             leaves,
+            conversion: Conversion::default(),
         }))
+    }
+
+    /// With as much of a conversion as its columns can need.
+    pub fn with_conversion(self: &Arc<Self>, conversion: &Conversion) -> Arc<Self> {
+        let fills = self.field_ids.iter().flat_map(|field| conversion.chain(*field)).cloned().collect();
+        let conversion = Conversion { fills, gone: conversion.gone.clone() };
+        if conversion.is_empty() && !self.is_converting() {
+            return self.clone();
+        }
+        Arc::new(Self { conversion, ..Self::clone(self) })
+    }
+
+    pub fn is_converting(&self) -> bool {
+        !self.conversion.is_empty()
+    }
+
+    /// The ids of a column and of the fields inside it.
+    pub fn fields_of(&self, column: usize) -> Range<i32> {
+        self.field_ids[column]..self.field_ids[column] + count_fields(&self.spec.schema.columns[column].kind)
     }
 
     /// A column keeps the id that it had in `earlier` if files of that time can be read as its present type.

@@ -45,6 +45,8 @@ struct Shared {
 pub struct Published {
     pub table: TableRef,
     pub spec: TableSpec,
+    /// What they will see once its files are converted, if that is under way.
+    pub next_spec: Option<TableSpec>,
     pub is_damaged: bool,
 }
 
@@ -167,11 +169,12 @@ impl Sink {
     /// What readers see under a name: one generation, or the members of a merged table.
     pub fn published(&self, name: &str) -> Vec<Published> {
         let ledger = self.ledger();
-        let is_damaged = |table| ledger.entries()[&table].damage.is_some();
-        let published = ledger.published(name);
-        published
-            .map(|(table, it)| Published { table, spec: it.shape.spec.clone(), is_damaged: is_damaged(table) })
-            .collect()
+        let published = ledger.published(name).map(|(table, version)| {
+            let (entry, spec) = (&ledger.entries()[&table], version.shape.spec.clone());
+            let next_spec = entry.converting().map(|next| next.shape.spec.clone());
+            Published { table, spec, next_spec, is_damaged: entry.damage.is_some() }
+        });
+        published.collect()
     }
 
     /// The generation that has a name to itself, if one has.
@@ -179,16 +182,22 @@ impl Sink {
         self.ledger().published(name).next().filter(|(_, it)| !it.shape.spec.layout.is_member()).map(|(table, _)| table)
     }
 
-    /// Of the table that readers see under a name.
-    pub fn spec(&self, name: &str) -> Option<TableSpec> {
-        Some(self.ledger().shape(name)?.spec.clone())
+    /// Whether [`Self::scan`] is ahead of readers, who wait for a conversion. It never is in a merged table.
+    pub fn is_ahead(&self, name: &str) -> bool {
+        self.ledger().converting(name).is_some()
     }
 
-    /// The given columns of the table that readers see under a name.
+    /// Of the table that readers see under a name, or of the one that [is ahead](Self::is_ahead) of them.
+    pub fn spec(&self, name: &str) -> Option<TableSpec> {
+        let ledger = self.ledger();
+        Some(ledger.converting(name).map(|it| it.shape.clone()).or_else(|| ledger.shape(name))?.spec.clone())
+    }
+
+    /// The given columns of the table that [`Self::spec`] describes.
     pub fn scan(&self, name: &str, columns: &[usize]) -> Result<Batches> {
         let ledger = self.ledger();
         ledger.published(name).find_map(|(table, _)| ledger.entries()[&table].damage.clone()).map_or(Ok(()), Err)?;
-        let version = ledger.version(name);
+        let version = ledger.converting(name).cloned().or_else(|| ledger.version(name));
         Ok(version.ok_or_else(|| Error::bug(format!("`{name}` is not published")))?.scan(columns))
     }
 

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use alluvia_model::Batches;
+use alluvia_model::{Batches, ColumnType};
+use arrow::array::{ArrayRef, Decimal128Array};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
+use crate::conversion::{Conversion, Fill};
 use crate::files::{self, FileId, StoredFile};
+use crate::format::Value;
 use crate::names;
 use crate::partition::Partition;
 use crate::shape::Shape;
@@ -70,6 +73,45 @@ impl Version {
 
     pub fn rows(&self) -> u64 {
         self.files.values().map(LiveFile::rows).sum()
+    }
+
+    /// A column that was added and dropped between two commits is in its files, and in no schema.
+    pub fn highest_field_id(&self) -> i32 {
+        let stored = self.files.values().flat_map(|live| live.file.metrics.field_ids());
+        let Conversion { fills, gone } = &self.shape.conversion;
+        let converted = fills.iter().map(|(field, _)| *field).chain(gone.iter().copied());
+        stored.chain(converted).fold(self.shape.iceberg.highest_field_id(), i32::max)
+    }
+
+    /// Whether a file must be rewritten before its shape can do without its conversion.
+    pub fn is_unconverted(&self, live: &LiveFile) -> bool {
+        let (shape, stored) = (&self.shape, || live.file.metrics.field_ids());
+        let is_filled = |(field, _): &(i32, Fill)| {
+            let own = shape.field_ids.iter().position(|id| id == field).map(|at| shape.fields_of(at));
+            own.is_some_and(|own| !stored().any(|id| own.contains(&id)))
+        };
+        shape.conversion.fills.iter().any(is_filled) || shape.conversion.gone.iter().any(|gone| stored().contains(gone))
+    }
+
+    /// The least and the greatest value that each file has in a decimal column, in its deleted rows too. `None` unless
+    /// the statistics tell them all.
+    pub fn extremes(&self, column: usize) -> Option<ArrayRef> {
+        let (field, kind) = (self.shape.field_ids[column], &self.shape.spec.schema.columns[column].kind);
+        let ColumnType::Decimal { .. } = kind else { return None };
+        let (mut extremes, is_filled) = (Vec::new(), self.shape.conversion.chain(field).next().is_some());
+        for LiveFile { file, .. } in self.files.values() {
+            let metrics = file.metrics.column(field);
+            // Another engine need not say which columns its files have.
+            let lacks_it = metrics.bytes.is_none() && !is_filled && names::Origin::of(file.location()).is_some();
+            if lacks_it || metrics.nulls == Some(file.rows) {
+                continue;
+            }
+            for bound in [metrics.lower, metrics.upper] {
+                let Value::Integer(digits) = Value::decode(&bound?, kind)? else { return None };
+                extremes.push(digits);
+            }
+        }
+        Some(Arc::new(Decimal128Array::from(extremes).with_data_type(kind.arrow())))
     }
 
     pub fn has_layout_of(&self, live: &LiveFile) -> bool {

@@ -1,5 +1,6 @@
 //! Writing some of a pipeline's tables. Each generation has one writer, and writers may work on different threads.
 
+mod conversion;
 mod gather;
 mod generations;
 mod salvage;
@@ -24,6 +25,7 @@ use crate::expiry::Removed;
 use crate::generation::{Contents, Generation};
 use crate::index::IndexStore;
 use crate::ledger::{Cut, Entry, replaces};
+use crate::member;
 use crate::optimize::{Rewrite, SealedTable};
 use crate::shape::Shape;
 use crate::sink::Sink;
@@ -79,8 +81,10 @@ impl Writer {
         Ok(writer)
     }
 
-    fn take_up(&mut self, table: TableRef, Entry { name, visible, progress, mut damage }: Entry) -> Result<()> {
-        let (is_published, is_withheld) = (visible.is_some(), visible.is_some() && progress.is_some());
+    fn take_up(&mut self, table: TableRef, entry: Entry) -> Result<()> {
+        let Entry { name, visible, progress, awaits_conversion, mut damage } = entry;
+        let is_published = visible.is_some();
+        let is_withheld = is_published && progress.is_some() && !awaits_conversion;
         let shared = progress.clone().zip(visible.as_deref()).map(|(own, shown)| versions::sharing_files(own, shown));
         let version = shared.or(progress).or(visible).ok_or_else(|| unknown(table))?;
         let index = self.indexes.reopen(table, &version);
@@ -226,6 +230,9 @@ impl Writer {
 
     /// The next cut publishes the generation, in one snapshot, and forgets the one that it replaces.
     pub fn promote(&mut self, table: TableRef) -> Result<()> {
+        if self.is_converting(table) {
+            return Err(Error::bug(format!("generation {table} was promoted before its files were converted")));
+        }
         self.sound_mut(table)?.current.loaded = None;
         Ok(())
     }
@@ -257,7 +264,11 @@ impl Writer {
                 return Err(Error::recopy(format!("Iceberg cannot change the column `{name}` from {from} to {to}")));
             }
         }
-        let shape = self.bind(&name, spec, Some(&before.shape))?;
+        let mut shape = self.bind(&name, spec, Some(&before.shape))?;
+        // Otherwise all its files are rewritten here.
+        if member::stored_as(&before.shape, &shape)?.is_none() {
+            shape = shape.with_conversion(&before.shape.conversion);
+        }
         let index = self.indexes.index(table, &shape, before.index.as_ref());
         let (destination, memory_bytes) = (generation.destination_with(shape, index), self.memory_bytes);
         self.sound_mut(table)?.evolve(destination, defaults, memory_bytes)
@@ -340,8 +351,10 @@ fn cut_generation(generation: &mut Generation, mut rewrites: Vec<Rewrite>, cut: 
     let (table, version) = (generation.table, generation.current.version.clone());
     rewrites.retain(|rewrite| rewrite.fits(&generation.destination()));
     let (name, damage) = (generation.name.clone(), generation.damage.clone());
-    let mut entry = Entry { name, visible: None, progress: generation.current.loaded.clone(), damage };
-    let Contents { is_withheld, .. } = generation.current;
+    let awaits_conversion = generation.is_published && version.shape.is_converting() && !generation.current.is_withheld;
+    let is_withheld = generation.current.is_withheld || awaits_conversion;
+    let mut entry =
+        Entry { name, visible: None, progress: generation.current.loaded.clone(), awaits_conversion, damage };
     if entry.progress.is_none() && (generation.has_changes() || !rewrites.is_empty() || is_withheld) {
         if !rewrites.is_empty() {
             cut.unoptimized.insert(table, (version, rewrites.iter().map(Rewrite::bytes).sum()));
@@ -357,10 +370,12 @@ fn cut_generation(generation: &mut Generation, mut rewrites: Vec<Rewrite>, cut: 
 
 /// `None` if the optimizer is to leave it alone.
 fn subject(generation: &Generation) -> Option<SealedTable> {
-    (generation.is_published && generation.damage.is_none()).then(|| SealedTable {
-        name: generation.name.clone(),
-        version: generation.current.version.clone(),
-        destination: generation.destination(),
+    (generation.is_published && generation.damage.is_none() && !generation.shape().is_converting()).then(|| {
+        SealedTable {
+            name: generation.name.clone(),
+            version: generation.current.version.clone(),
+            destination: generation.destination(),
+        }
     })
 }
 

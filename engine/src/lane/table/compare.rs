@@ -74,7 +74,8 @@ impl Table<'_> {
     pub(super) fn may_keep_files(&self, table: TableRef, stored: TableRef) -> Result<bool> {
         let (writer, spec) = (self.stores.writer(), self.stores.writer().spec(table)?);
         let is_shown_so = writer.visible(stored).is_some_and(|visible| visible.spec().widens_to(&spec));
-        Ok(!self.record.has_new_settings && is_shown_so && writer.spec(stored)?.widens_to(&spec))
+        let is_stored_so = !writer.is_converting(stored) && writer.spec(stored)?.widens_to(&spec);
+        Ok(!self.record.has_new_settings && is_shown_so && is_stored_so)
     }
 
     fn versions_of(&self, stored: TableRef, table: TableRef) -> Result<[TableVersion; 2]> {

@@ -136,7 +136,7 @@ impl Table<'_> {
         if plan.must_convert(&*self.stores.schema(table)?) {
             self.stores.rewrite(table, plan.rows(), self.env.memory.bulk, |rows, earlier| plan.adopt(rows, earlier))?;
         } else {
-            self.stores.evolve(table, plan.rows(), &[])?;
+            self.stores.evolve_later(table, plan.rows(), &[])?;
         }
         let specs = PerCompanion::specs(&plan);
         for (companion, spec) in companions.zip(specs).into_iter().filter_map(|(table, spec)| table.zip(spec)) {

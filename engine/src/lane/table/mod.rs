@@ -4,6 +4,7 @@ mod backfill;
 mod carry_over;
 mod catch_up;
 mod compare;
+mod conversion;
 mod decoding;
 mod divergence;
 mod expiry;

@@ -1,8 +1,9 @@
 //! Widening the columns that hold numbers with no declared scale, from the warehouse alone.
 //!
-//! Why it is exact. A column's next type is chosen only after every table that will have to take it has been read, so
-//! it holds all their values. The tables are then filled anew from their own rows in the staged state, and are cut
-//! together with the lineage that names the type. A crash takes both back, and the log brings the value again.
+//! Why it is exact. A column's next type is chosen only after every table that will have to take it has been surveyed,
+//! so it holds all their values. The tables are then filled anew from their own rows in the staged state, and are cut
+//! together with the lineage that names the type. A crash takes both back, and the log brings the value again. A large
+//! table has its files rewritten later, and is read in the new type meanwhile.
 //!
 //! A live table and its copy are widened each by itself. What a stored table has is always read from its spec, so
 //! whenever a plan takes tables over, at a swap, a divergence or a start, the same steps make the two agree. That also
@@ -18,6 +19,7 @@ use alluvia_pipeline::{Fitted, Lineage, Needs, TablePlan, keeps_deleted_rows};
 use arrow::compute::{filter_record_batch, is_null};
 use hashbrown::HashSet;
 
+use super::state::Stage;
 use super::view::Table;
 
 impl Table<'_> {
@@ -83,7 +85,8 @@ impl Table<'_> {
         tables: &[TableRef],
     ) -> Result<Arc<TablePlan>> {
         let schemas = tables.iter().map(|table| self.stores.schema(*table)).collect::<Result<Vec<_>>>()?;
-        plan.survey(&schemas, |table, column| self.stores.scan(tables[table], &[column]), &mut needs)?;
+        let extremes = |table: usize, column| self.stores.writer().version(tables[table]).ok()?.extremes(column);
+        plan.survey(&schemas, extremes, |table, column| self.stores.scan(tables[table], &[column]), &mut needs)?;
         if needs.is_empty() {
             return Ok(plan);
         }
@@ -96,14 +99,22 @@ impl Table<'_> {
         let stored = self.stores.writer().spec(table)?;
         let Some(spec) = plan.with_its_numbers(&stored) else { return Ok(()) };
         let converted = spec.schema.columns.iter().zip(&stored.schema.columns).filter(|(next, was)| next != was);
-        let mut respells_key = false;
+        let (mut respells_key, mut are_decimals, mut columns) = (false, true, Vec::new());
         for (next, was) in converted {
+            are_decimals &= !was.source_type.is_plain() && next.kind != was.kind;
+            columns.push((next.id, next.id));
             let name = self.stores.writer().name(table)?;
             let spelling =
                 if *next.kind.innermost() == ColumnType::Text { ", each number in its shortest spelling" } else { "" };
             tracing::info!(table = name, "converting `{}` from {} to {}{spelling}", next.name, was.kind, next.kind);
             respells_key |= was.source_type.is_plain()
                 && matches!(&spec.schema.identity, Identity::Key(key) if key.contains(&next.id));
+        }
+        // A copy's workers convert its files as they gather them, after its last range.
+        let is_copying = self.state.backfill(table).is_some_and(|it| matches!(it.stage, Stage::Copying { .. }));
+        let has_workers = is_copying || self.stores.writer().is_published(table);
+        if are_decimals && has_workers && self.stores.convert_later(table, &spec, &columns)? {
+            return Ok(());
         }
         self.stores.rewrite(table, &spec, self.env.memory.bulk, |rows, _| plan.convert_numbers(rows, &spec.schema))?;
         if respells_key && keeps_deleted_rows(&spec.schema) && self.stores.writer().has_duplicate_keys(table)? {

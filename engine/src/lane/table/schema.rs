@@ -28,7 +28,8 @@ impl Table<'_> {
             self.withhold_conflicting(&plan)?;
         }
         tracing::info!(table = self.record.label(), "following a schema change");
-        if plan.rezones(&earlier) {
+        let rezoned = plan.rezoned(&earlier);
+        if !rezoned.is_empty() && !self.stores.convert_later(table, plan.rows(), &rezoned)? {
             self.stores.rewrite(table, plan.rows(), self.env.memory.bulk, |rows, stored| plan.adopt(rows, stored))?;
         }
         self.record.source = Some(source);
@@ -56,7 +57,7 @@ impl Table<'_> {
         let companions = self.record.companions_on().zip(PerCompanion::specs(&plan));
         let mut tables =
             std::iter::once((table, plan.rows())).chain(companions.into_iter().filter_map(|(it, spec)| it.zip(spec)));
-        tables.try_for_each(|(table, spec)| self.stores.evolve(table, spec, defaults))
+        tables.try_for_each(|(table, spec)| self.stores.evolve_later(table, spec, defaults))
     }
 
     /// While a diverged member's columns conflict with the others', readers keep its past as it was before.

@@ -26,6 +26,19 @@ pub struct Running {
     pub(super) carry_over: CarryOver,
     /// Enum labels that the log has and the source no longer does.
     pub(super) former_labels: BTreeSet<String>,
+    pub(super) converting: Converting,
+}
+
+/// Where the rewriting of the table's files stands.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Converting {
+    #[default]
+    Idle,
+    /// Between two jobs.
+    Due,
+    Running,
+    /// None tries again before a copy has taken over.
+    Failed,
 }
 
 /// A generation that takes changes.
@@ -251,6 +264,11 @@ impl Running {
 
     pub fn is_summing(&self) -> bool {
         self.live.as_ref().is_some_and(|live| live.summing.is_some())
+    }
+
+    /// Whether workers are on their way through its files.
+    pub fn is_converting(&self) -> bool {
+        matches!(self.converting, Converting::Due | Converting::Running)
     }
 
     pub fn has_copy(&self) -> bool {

@@ -7,7 +7,7 @@ use alluvia_model::{Error, ErrorKind, LogPoint, Micros, Result, TableRef};
 use alluvia_pipeline::{Companions, Gap, Lineage, Needs, TablePlan, Takeover, Unmatched};
 
 use super::compare::Comparisons;
-use super::state::{Copy, Past};
+use super::state::{Converting, Copy, Past};
 use super::view::Table;
 use crate::lane::stores::Promotion;
 use crate::lifecycle::{Phase, Trigger, Until, cause_of};
@@ -208,6 +208,9 @@ impl Table<'_> {
         // A join over an SAP table looks up currencies in what belongs to one generation.
         if copy.lineage.decoding.is_some() {
             self.stores.mark_rewritten(table);
+        }
+        if self.state.converting == Converting::Failed {
+            self.state.converting = Converting::Idle;
         }
         let name = self.env.source.qualify(&self.record.source_name);
         self.env.namespace.take_origin(table.id, (&self.record.target, &self.record.origin), name);

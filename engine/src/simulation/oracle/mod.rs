@@ -6,7 +6,7 @@ mod past;
 use std::collections::{BTreeMap, BTreeSet};
 
 use alluvia_iceberg::Checkpoint;
-use alluvia_model::LogPoint;
+use alluvia_model::{LogPoint, TableState};
 use itertools::Itertools;
 
 use self::past::Past;
@@ -16,7 +16,7 @@ use super::published::{Values, named, number, only, read};
 use super::source::Connector;
 use crate::config::PipelineConfig;
 use crate::lifecycle::Phase;
-use crate::record::{Record, ReplicaRecord};
+use crate::record::{Lifecycle, Record, ReplicaRecord};
 
 /// The columns that no migration or edit touches.
 const STABLE: [&str; 4] = ["id", "customer_id", "amount", "price"];
@@ -24,6 +24,8 @@ const STABLE: [&str; 4] = ["id", "customer_id", "amount", "price"];
 #[derive(Default)]
 pub struct Oracle {
     pub commits: usize,
+    /// The source tables that some commit has kept from readers for a conversion.
+    pub converted: BTreeSet<String>,
     checkpoint: Option<Checkpoint>,
     record: Record,
     /// By source table.
@@ -38,7 +40,13 @@ pub struct Oracle {
 /// A source table, as of the last commit.
 struct Seen {
     rows: Vec<Values>,
+    /// The rows that it had when it last followed its log, while readers have yet to see them.
+    awaited: Option<Vec<Values>>,
     past: Past,
+}
+
+fn stable(rows: &[Values]) -> Vec<Values> {
+    rows.iter().map(|row| only(row, &STABLE)).sorted().collect()
 }
 
 impl Oracle {
@@ -55,7 +63,7 @@ impl Oracle {
         assert_eq!(record, Record::read(&warehouse).unwrap());
         let tables: BTreeMap<_, _> =
             checkpoint.table_names().into_iter().map(|name| (name.clone(), read(&checkpoint, &name))).collect();
-        let mut told = Vec::new();
+        let (mut told, mut inputs) = (Vec::new(), tables.clone());
         assert!(record.sources.len() <= 1 + usize::from(file.has_two_sources), "a source has two records");
         for (name, own) in &record.sources {
             let (source, settings) = (&sources[usize::from(name.starts_with("west"))], config.source(name));
@@ -66,13 +74,16 @@ impl Oracle {
                 let name = &replica.source_name;
                 let signature = settings.map(|settings| settings.entry(name).unwrap().signature());
                 self.files.extend(signature.map(|signature| (format!("{name} {signature}"), file)));
-                told.push(format!("{name} {}", describe(&replica.lifecycle.phase)));
+                told.push(format!("{name} {}", describe(&replica.lifecycle)));
                 let may_have_gaps = self.lost_logs.contains(source.name);
                 self.check_replica(replica, &tables, (&server.database, position), may_have_gaps);
+                // Derived tables go ahead of a table's readers, but not of a member's.
+                let awaited = self.tables.get(name).and_then(|seen| seen.awaited.clone());
+                inputs.extend(awaited.filter(|_| replica.origin.is_empty()).map(|rows| (replica.target.clone(), rows)));
             }
         }
-        told.extend(record.derived.iter().map(|(name, it)| format!("{name} {}", describe(&it.lifecycle.phase))));
-        self.derived.check(&record, &tables);
+        told.extend(record.derived.iter().map(|(name, it)| format!("{name} {}", describe(&it.lifecycle))));
+        self.derived.check(&record, &inputs);
         assert_eq!(tables["_exceptions"], []);
         (self.checkpoint, self.record, self.commits) = (Some(checkpoint), record, self.commits + 1);
         told.join(", ")
@@ -91,10 +102,10 @@ impl Oracle {
             let rows = tables.get(&format!("{}{suffix}", replica.target)).into_iter().flatten().cloned();
             rows.filter_map(|mut row| (row.remove("tenant").as_deref() == tenant).then_some(row)).collect_vec()
         };
-        let (rows, changes, history) = (own(""), own("_changes"), own("_history"));
-        let stable = rows.iter().map(|row| only(row, &STABLE)).sorted().collect_vec();
-        let current = position.filter(|_| replica.lifecycle.phase.is_current());
-        if let Some(position) = current {
+        let (rows, changes, history) = (own("").into_iter().sorted().collect_vec(), own("_changes"), own("_history"));
+        let (lifecycle, seen) = (&replica.lifecycle, self.tables.get(name));
+        let (before, mut awaited) = seen.map(|seen| (seen.rows.clone(), seen.awaited.clone())).unwrap_or_default();
+        if let Some(position) = position.filter(|_| lifecycle.phase.is_current()) {
             let (file, state) = (self.files[&format!("{name} {}", replica.signature)], database.at(position));
             let (hides, filters) =
                 (file.hides_secrets && name != "shop.items", file.filters_items && name == "shop.items");
@@ -102,29 +113,34 @@ impl Oracle {
             expected.retain(|row| !filters || number(row, "amount") >= Some(LEAST_AMOUNT));
             expected.iter_mut().filter(|_| hides).for_each(|row| _ = row.remove("secret"));
             expected.sort();
-            assert_eq!(
-                rows.iter().cloned().sorted().collect_vec(),
-                expected,
-                "{name} is not its source at {position:?}"
-            );
+            if lifecycle.awaits_conversion() && rows == before {
+                self.converted.insert(name.clone());
+            } else {
+                assert_eq!(rows, expected, "{name} is not its source at {position:?}");
+            }
+            awaited = (rows != expected).then_some(expected);
             let leak = changes.iter().chain(&history).find(|row| row.keys().any(|column| column.starts_with("secret")));
-            assert!(!hides || leak.is_none(), "the past of {name} has a hidden value: {leak:?}");
-            self.tables.entry(name.clone()).or_insert_with(|| Seen { rows: Vec::new(), past: Past::since(position) });
-        } else {
-            assert_eq!(
-                stable,
-                self.tables.get(name).map_or(&[][..], |seen| &seen.rows),
-                "{name} has moved while it was stopped"
-            );
+            let may_leak = !hides || lifecycle.awaits_conversion();
+            assert!(may_leak || leak.is_none(), "the past of {name} has a hidden value: {leak:?}");
+            let past = Past::beginning_with(&changes, position);
+            self.tables.entry(name.clone()).or_insert(Seen { rows: Vec::new(), awaited: None, past });
+        } else if awaited.take_if(|awaited| *awaited == rows).is_none() {
+            assert_eq!(stable(&rows), stable(&before), "{name} has moved while it was stopped");
+            assert!(awaited.is_none() || lifecycle.converting_since.is_some(), "{name} has lost its last changes");
         }
         let Some(seen) = self.tables.get_mut(name) else { return };
         if name != "shop.items" {
             seen.past.check_kept(name, &changes, &history);
-            current.inspect(|position| {
-                seen.past.check_whole((name, database, *position), (&stable, &history), may_have_gaps)
+            position.filter(|_| lifecycle.is_shown_current()).inspect(|position| {
+                seen.past.check_whole((name, database, *position), (&stable(&rows), &history), may_have_gaps)
             });
         }
-        seen.rows = stable;
+        (seen.rows, seen.awaited) = (rows, awaited);
+    }
+
+    /// Whether a copy is under way at the last commit.
+    pub fn is_copying(&self) -> bool {
+        self.record.replicas().any(|replica| replica.lifecycle.phase.is_filling())
     }
 
     /// Whether the last commit has all of a source's log.
@@ -137,7 +153,7 @@ impl Oracle {
     pub fn is_caught_up(&self, file: File, sources: &[Connector; 2]) -> bool {
         let has_all = self.record.sources.iter().all(|(name, own)| {
             let database = &sources[usize::from(name.starts_with("west"))].server.lock().database;
-            let live = own.replicas.values().filter(|replica| replica.lifecycle.phase == Phase::Live);
+            let live = own.replicas.values().filter(|replica| replica.lifecycle.state() == TableState::Live);
             own.position.as_ref().is_some_and(|it| it.point == database.end())
                 && live.count() == database.at(database.end()).len()
         });
@@ -149,10 +165,11 @@ impl Oracle {
     }
 }
 
-fn describe(phase: &Phase) -> String {
-    match phase.state().cause() {
+fn describe(Lifecycle { phase, converting_since, .. }: &Lifecycle) -> String {
+    let state = match phase.state().cause() {
         Some(cause) => format!("stopped ({})", cause.what),
         None if phase.is_filling() && phase.is_current() => "reloading".to_owned(),
         None => phase.state().name().to_owned(),
-    }
+    };
+    if converting_since.is_some() { state + " and converting" } else { state }
 }

@@ -10,7 +10,7 @@ use crate::simulation::database::{Database, Step, key_of};
 use crate::simulation::published::{Values, named, number, only};
 
 pub struct Past {
-    /// Where the table was first published.
+    /// Where its first copy read the table, or else where that was published.
     since: LogPoint,
     events: Vec<Event>,
     versions: BTreeSet<Values>,
@@ -62,7 +62,9 @@ fn logged(name: &str, database: &Database, from: LogPoint, to: LogPoint) -> Vec<
 }
 
 impl Past {
-    pub fn since(since: LogPoint) -> Self {
+    pub fn beginning_with(changes: &[Values], published_at: LogPoint) -> Self {
+        let read = events(changes).into_iter().next().filter(|event| event.op == "read");
+        let since = read.map_or(published_at, |event| LogPoint(event.point));
         Self { since, events: Vec::new(), versions: BTreeSet::new() }
     }
 

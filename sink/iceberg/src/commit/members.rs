@@ -50,6 +50,7 @@ pub fn recover(
         last_field_id: found.last_field_id,
         visible: parts.remove(&member.table.id).map(Arc::new),
         progress: None,
+        awaits_conversion: false,
         union: Some(whole.shape.clone()),
         is_rewritten: !foreign.files.is_empty() && damage.is_none(),
         damage: damage.clone().or_else(|| member.is_lost.then(lost)),

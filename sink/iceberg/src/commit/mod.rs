@@ -48,6 +48,7 @@ pub struct Update {
     pub rewritten: Option<Arc<Version>>,
     /// Empty unless the table is merged.
     pub members: Vec<MemberRecord>,
+    pub awaits_conversion: bool,
 }
 
 pub struct Seal {
@@ -69,6 +70,7 @@ pub struct Recovered {
     pub visible: Option<Arc<Version>>,
     /// The loaded part of a copy, or a version that is later than the one that readers see.
     pub progress: Option<Arc<Version>>,
+    pub awaits_conversion: bool,
     /// The shape of the merged table that it is a member of.
     pub union: Option<Arc<Shape>>,
     /// It has other files than the last commit, with the same rows.

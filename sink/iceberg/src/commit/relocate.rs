@@ -13,7 +13,7 @@ use iceberg::spec::{ManifestContentType, ManifestFile};
 use super::checkpoint_file::CheckpointFile;
 use super::metadata_file::MetadataFile;
 use super::{Draft, land};
-use crate::catalog::{Catalog, Pointers};
+use crate::catalog::Pointers;
 use crate::checkpoint::{ENGINE, Head, Record, TableRecord, Wanted};
 use crate::files::{StoredFile, read_deletes, write_deletes};
 use crate::format::{
@@ -111,8 +111,10 @@ impl Warehouse {
         for table in &mut record.tables {
             let listed = expected.get(&table.name).filter(|_| is_listed);
             let source = listed.unwrap_or(&table.metadata).clone();
-            let file =
-                relocate_table(table, &source, &outcome.from, &*catalog, &folders, &mut draft).map_err(incomplete)?;
+            let reserved = folders.reserve(&*catalog, &table.name).map_err(incomplete)?;
+            let mut file =
+                relocate_table(table, &source, &outcome.from, reserved, &folders, &mut draft).map_err(incomplete)?;
+            table.metadata = file.write(0, &mut draft).map_err(incomplete)?;
             if outcome.from != outcome.to
                 && file.folder.location.starts_with(&format!("{}/", outcome.from))
                 && self.place.is_rest()
@@ -122,6 +124,14 @@ impl Warehouse {
             moved.insert(table.name.clone(), table.metadata.clone());
             table.store_in(&mut parts, true)?;
             files.push(file);
+        }
+        // The checkpoint's position has passed changes that only these have.
+        for table in record.unpublished.iter_mut().filter(|table| table.awaits_conversion) {
+            let source = table.metadata.clone();
+            let mut file =
+                relocate_table(table, &source, &outcome.from, None, &folders, &mut draft).map_err(incomplete)?;
+            table.metadata = file.write_progress(&mut draft)?;
+            table.store_in(&mut parts, false)?;
         }
         let mut checkpoint = CheckpointFile::new(folders.of(CHECKPOINT_TABLE), i64::MAX);
         let file = &mut checkpoint.file;
@@ -139,15 +149,15 @@ impl Warehouse {
     }
 }
 
+/// Gives its next metadata, which is yet to be written. `reserved` is what a REST catalog has made for it.
 fn relocate_table(
     record: &mut TableRecord,
     source: &str,
     old_root: &str,
-    catalog: &dyn Catalog,
+    reserved: Option<TableMetadata>,
     folders: &Folders,
     draft: &mut Draft,
 ) -> Result<MetadataFile> {
-    let reserved = folders.reserve(catalog, &record.name)?;
     let (folder, shape) = (folders.of(&record.name), record.shape()?);
     let marker = format!("/{}/{}/", storage::split(&folders.root).1, table_folder(&record.name));
     let mut relocator = Relocator {
@@ -191,7 +201,6 @@ fn relocate_table(
     record.snapshot_id = new.current_snapshot().map(|snapshot| snapshot.snapshot_id);
     let mut file = MetadataFile::new(folder.clone());
     (file.metadata, file.location) = (new, Some(source));
-    record.metadata = file.write(0, draft)?;
     Ok(file)
 }
 

@@ -91,8 +91,9 @@ impl State {
                 None => recovered.push(found),
                 Some(published) => {
                     published.last_field_id = published.last_field_id.max(found.last_field_id);
-                    if found.damage.is_none() {
-                        (published.progress, published.damage) = (found.progress, None);
+                    if found.damage.is_none() || found.awaits_conversion {
+                        (published.progress, published.damage) = (found.progress, found.damage);
+                        published.awaits_conversion = found.awaits_conversion;
                     }
                 }
             }
@@ -210,7 +211,7 @@ impl State {
         let mut earlier = std::mem::take(&mut self.unpublished);
         for update in updates {
             let mut table = earlier.remove(&update.table).unwrap_or_else(|| Table::new(&update, &self.folders));
-            let is_changed = !table.is_at(&update.version) || table.file.looks_published();
+            let is_changed = !table.is_at(&update) || table.file.looks_published();
             if is_changed {
                 table.advance(&update, draft)?;
                 table.write_progress(draft)?;

@@ -52,6 +52,8 @@ impl Table {
             snapshot_id: None,
             stats: TableStats::default(),
             members: Vec::new(),
+            conversion: shape.conversion.clone(),
+            awaits_conversion: update.awaits_conversion,
         };
         Self::empty(record, Version::empty(shape.clone()), folders)
     }
@@ -79,9 +81,10 @@ impl Table {
         let recovered = Recovered {
             table: table.record.table,
             name: table.record.name.clone(),
-            last_field_id: table.file.metadata.last_column_id.max(table.version.shape.iceberg.highest_field_id()),
+            last_field_id: table.file.metadata.last_column_id.max(table.version.highest_field_id()),
             visible: is_published.then(|| table.version.clone()),
             progress: (!is_published).then(|| table.version.clone()),
+            awaits_conversion: table.record.awaits_conversion,
             union: None,
             is_rewritten: false,
             damage,
@@ -109,8 +112,8 @@ impl Table {
         Ok(())
     }
 
-    pub fn is_at(&self, version: &Arc<Version>) -> bool {
-        Arc::ptr_eq(&self.version, version)
+    pub fn is_at(&self, update: &Update) -> bool {
+        Arc::ptr_eq(&self.version, &update.version) && self.record.awaits_conversion == update.awaits_conversion
     }
 
     pub fn schedule(&mut self, retention: &Retention, now_ms: i64) {
@@ -146,6 +149,7 @@ impl Table {
             self.add_snapshot(rewritten, true, draft)?;
         }
         (self.record.table, self.record.members) = (update.table, update.members.clone());
+        self.record.awaits_conversion = update.awaits_conversion;
         Ok(())
     }
 
@@ -216,6 +220,7 @@ impl Table {
     fn update_record(&mut self) {
         let (version, record) = (&self.version, &mut self.record);
         (record.spec, record.field_ids) = (version.shape.spec.clone(), version.shape.field_ids.clone());
+        record.conversion.clone_from(&version.shape.conversion);
         record.metadata = self.file.location.clone().unwrap_or_default();
         record.snapshot_id = self.file.metadata.current_snapshot().map(|snapshot| snapshot.snapshot_id);
         let (data, deletes) = (Totals::of(self.manifests.files(Data)), Totals::of(self.manifests.files(Deletes)));

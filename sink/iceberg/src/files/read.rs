@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use alluvia_model::{Batches, Result};
-use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
+use arrow::array::{
+    ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
+};
+use arrow::compute::{CastOptions, cast_with_options, filter_record_batch, take};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use itertools::Itertools;
@@ -18,6 +20,7 @@ use roaring::RoaringBitmap;
 
 use super::source::Source;
 use super::{StoredFile, wide};
+use crate::conversion::{Fill, convert, decode_default};
 use crate::shape::Shape;
 use crate::storage::RangeReader;
 
@@ -56,22 +59,30 @@ pub fn open_rows(file: &Arc<StoredFile>, shape: &Shape, columns: &[usize], wante
     let metadata = decode_footer(file, &source, skips)?;
 
     let stored = metadata.parquet_schema().root_schema().get_fields();
-    let find = |column: &usize| {
-        stored.iter().map(|field| field.get_basic_info()).position(|field| {
-            // Only a file that another engine added as it was has no ids.
-            if field.has_id() {
-                field.id() == shape.field_ids[*column]
-            } else {
-                field.name() == shape.arrow.field(*column).name()
+    let root_of = |id: i32, name: &str| {
+        // Only a file that another engine added as it was has no ids.
+        let mut fields = stored.iter().map(|field| field.get_basic_info());
+        fields.position(|field| if field.has_id() { field.id() == id } else { field.name() == name })
+    };
+    let find = |column: &usize| -> Result<Place> {
+        let (id, name) = (shape.field_ids[*column], shape.arrow.field(*column).name());
+        let mut fills = shape.conversion.chain(id).peekable();
+        let (is_filled, mut root) = (fills.peek().is_some(), root_of(id, name));
+        while let (None, Some((_, fill))) = (root, fills.next()) {
+            match fill {
+                Fill::Default(text) => return decode_default(text).map(Place::Default),
+                Fill::Field(earlier) => root = root_of(*earlier, name),
             }
-        })
+        }
+        Ok(root.map_or(Place::Absent, |at| Place::Stored { at, is_filled }))
     };
     let schema = Arc::new(shape.arrow.project(columns)?);
-    let found: Vec<Option<usize>> = columns.iter().map(find).collect();
-    let roots: Vec<usize> = found.iter().flatten().copied().sorted().dedup().collect();
+    let mut places: Vec<Place> = columns.iter().map(find).try_collect()?;
+    let roots: Vec<usize> = places.iter_mut().filter_map(Place::stored_at).map(|at| *at).sorted().dedup().collect();
+    places.iter_mut().filter_map(Place::stored_at).for_each(|at| *at = roots.partition_point(|root| *root < *at));
     Ok(Rows {
         _file: file.clone(),
-        places: found.iter().map(|root| roots.binary_search(&(*root)?).ok()).collect(),
+        places,
         mask: ProjectionMask::roots(metadata.parquet_schema(), roots.clone()),
         roots,
         source,
@@ -122,13 +133,30 @@ pub struct Rows {
     metadata: ArrowReaderMetadata,
     mask: ProjectionMask,
     roots: Vec<usize>,
-    /// Where each column is among those read, unless it was added after the file was written.
-    places: Vec<Option<usize>>,
+    places: Vec<Place>,
     schema: SchemaRef,
     wanted: RoaringBitmap,
     next_group: usize,
     next_row: u32,
     group: Option<Group>,
+}
+
+/// Where a file has a column's values.
+enum Place {
+    /// Among the columns that are read. With `is_filled`, they may have an earlier type.
+    Stored {
+        at: usize,
+        is_filled: bool,
+    },
+    /// An array of one.
+    Default(ArrayRef),
+    Absent,
+}
+
+impl Place {
+    fn stored_at(&mut self) -> Option<&mut usize> {
+        if let Self::Stored { at, .. } = self { Some(at) } else { None }
+    }
 }
 
 struct Group {
@@ -234,8 +262,12 @@ impl Rows {
     fn adapt(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let exact = CastOptions { safe: false, ..CastOptions::default() };
         let columns = self.places.iter().zip(self.schema.fields()).map(|(place, field)| match place {
-            Some(at) => cast_with_options(batch.column(*at), field.data_type(), &exact),
-            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+            Place::Stored { at, is_filled: false } => cast_with_options(batch.column(*at), field.data_type(), &exact),
+            Place::Stored { at, .. } => convert(batch.column(*at), field.data_type()),
+            Place::Default(value) => {
+                take(&convert(value, field.data_type())?, &UInt32Array::from_value(0, batch.num_rows()), None)
+            }
+            Place::Absent => Ok(new_null_array(field.data_type(), batch.num_rows())),
         });
         let columns = columns.collect::<Result<_, _>>().map_err(|error| self.source.explain(error))?;
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

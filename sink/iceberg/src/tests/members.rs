@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
-use alluvia_model::{Column, ColumnType, Delta, Layout, TableId, TableRef, TableSchema, TableSpec, TableStore};
-use arrow::array::{Array, AsArray, RecordBatch};
+use alluvia_model::{
+    Column, ColumnId, ColumnType, Delta, Layout, TableId, TableRef, TableSchema, TableSpec, TableStore,
+};
+use arrow::array::{Array, AsArray, Int64Array, RecordBatch};
 use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::DataType;
+use itertools::Itertools;
+use rand::prelude::*;
 
 use super::{Row, Site, batch, by_id, keys, spec};
 use crate::{Effort, Sink, Writer};
@@ -152,4 +156,58 @@ fn a_column_that_one_member_drops_and_adds_again_is_null_in_its_rows() {
     a.evolve(A, with_value_as(Column::new(4, "value", ColumnType::Long)), &[]).unwrap();
     a.commit();
     assert_eq!(named_rows(&site), ["id=1 part=1", "id=1 part=2 value=30"]);
+}
+
+/// Each column that is added has the default 7, or none. Names come back, so a member meets fields that it once had.
+#[test]
+fn a_member_shows_its_own_values_alone_however_its_columns_change_during_a_conversion() {
+    for seed in 0..8 {
+        let (site, mut random) = (Site::new(""), StdRng::seed_from_u64(seed));
+        // It keeps every name in the merged table, so a field that the other's files still had would show.
+        let (mut other, mut schema) =
+            (member(&site.sink(), B, &[[2, 2, 20]]), TableSchema::clone(&member_spec().schema));
+        schema.columns.extend((16..).zip(["x", "y", "z"]).map(|(id, name)| Column::new(id, name, ColumnType::Long)));
+        other.evolve(B, TableSpec { schema: Arc::new(schema), ..member_spec() }, &[]).unwrap();
+        other.commit();
+        drop(other);
+        let mut writer = member(&site.sink(), A, &[[1, 1, 10]]);
+        let mut extras: Vec<(Column, Option<i64>)> = Vec::new();
+        let mut shown = named_rows(&site);
+        for id in 20..40 {
+            let (name, mut defaults) = (*["x", "y", "z"].choose(&mut random).unwrap(), Vec::new());
+            match extras.iter().position(|(column, _)| column.name == name) {
+                Some(at) => drop(extras.remove(at)),
+                None if !extras.is_empty() && random.random_bool(0.5) => name.clone_into(&mut extras[0].0.name),
+                None => {
+                    let default = random.random_bool(0.5).then_some(7);
+                    defaults.push((ColumnId(id), Arc::new(Int64Array::from(vec![default])) as _));
+                    extras.push((Column::new(id, name, ColumnType::Long), default));
+                }
+            }
+            let mut schema = TableSchema::clone(&member_spec().schema);
+            schema.columns.extend(extras.iter().map(|(column, _)| column.clone()));
+            let spec = TableSpec { schema: Arc::new(schema), ..member_spec() };
+            if !writer.evolve_later(A, spec.clone(), &defaults, &[]).unwrap() {
+                writer.evolve(A, spec, &defaults).unwrap();
+            }
+            if let Some(job) = writer.next_conversion(A, 128 << 10).filter(|_| random.random_bool(0.4)) {
+                writer.add_gathered(job.run(|| false).unwrap()).unwrap();
+            }
+            if random.random_bool(0.5) {
+                writer.end_conversion(A).unwrap();
+            }
+            writer.commit();
+            if !writer.is_converting(A) {
+                let values = extras.iter().filter_map(|(column, value)| Some(format!("{}={}", column.name, (*value)?)));
+                shown[0] = values.chain(["id=1 part=1 value=10".to_owned()]).join(" ");
+            }
+            let in_order =
+                |rows: &[String]| rows.iter().map(|row| row.split(' ').sorted().join(" ")).sorted().collect_vec();
+            assert_eq!(in_order(&named_rows(&site)), in_order(&shown), "seed {seed}, column {id}");
+            if random.random_bool(0.2) {
+                drop(writer);
+                writer = writer_of(&site.sink(), A);
+            }
+        }
+    }
 }

@@ -4,6 +4,7 @@ mod checkpoints;
 mod cleanup;
 mod commits;
 mod comparison;
+mod conversion;
 mod damage;
 mod files;
 mod large;

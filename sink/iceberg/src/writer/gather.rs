@@ -11,6 +11,7 @@ use alluvia_model::{Error, Result, TableRef};
 
 use super::Writer;
 use crate::files::MAX_READ_ROWS;
+use crate::generation::Generation;
 use crate::optimize::{Job, Rewrite, Rewriter, SealedTable};
 use crate::spread::MAX_PARTITIONS;
 use crate::stamp::Grade;
@@ -31,6 +32,20 @@ pub struct Gather {
 pub struct Gathered(Option<Rewrite>);
 
 impl Gather {
+    pub(super) fn new(
+        generation: &Generation,
+        files: &[&LiveFile],
+        memory_bytes: usize,
+        max_partitions: usize,
+    ) -> Self {
+        let (name, version) = (generation.name.clone(), generation.current.version.clone());
+        Self {
+            job: Job { grade: Grade::Fast, ..Job::migration(generation.table, &version, files) },
+            subject: SealedTable { name, version, destination: generation.destination() },
+            rewriter: Rewriter { memory_bytes, max_partitions },
+        }
+    }
+
     pub fn run(self, is_cancelled: impl Fn() -> bool) -> Result<Gathered> {
         let pace = || if is_cancelled() { Err(Error::transient("the load was given up")) } else { Ok(()) };
         self.rewriter.run(&self.job, &self.subject, pace).map(Gathered)
@@ -52,18 +67,19 @@ impl Writer {
         self.known(table).is_ok_and(|it| it.current.version.files.values().any(LiveFile::is_staged))
     }
 
-    /// The jobs that together gather all that is staged. They may run at once, and beside writes.
+    /// The jobs that together gather all that is staged, and convert what must be. They may run at once, and beside
+    /// writes. If there is none, the generation can be promoted.
     pub fn gathers(&mut self, table: TableRef, memory_bytes: usize) -> Result<Vec<Gather>> {
         self.sound_mut(table)?.stages_deltas = false;
-        if !self.has_staged(table) {
+        self.end_conversion(table)?;
+        if !self.has_staged(table) && !self.is_converting(table) {
             return Ok(Vec::new());
         }
         let generation = self.sound(table)?;
-        let (name, version) = (generation.name.clone(), generation.current.version.clone());
-        let subject = SealedTable { name, version, destination: generation.destination() };
+        let version = &generation.current.version;
         let max_partitions = if self.is_established(generation) { usize::MAX } else { MAX_PARTITIONS };
         let (mut groups, mut bytes, mut rows) = (Vec::<Vec<_>>::new(), 0, 0);
-        for live in subject.version.files.values().filter(|live| live.is_staged()) {
+        for live in version.files.values().filter(|live| live.is_staged() || version.is_unconverted(live)) {
             (bytes, rows) = (bytes + live.file.bytes, rows + live.file.rows);
             match groups.last_mut() {
                 Some(group) if bytes <= GATHER_BYTES && rows <= MAX_READ_ROWS => group.push(live),
@@ -73,12 +89,7 @@ impl Writer {
                 }
             }
         }
-        let gather = |files: &Vec<_>| Gather {
-            job: Job { grade: Grade::Fast, ..Job::migration(table, &subject.version, files) },
-            subject: subject.clone(),
-            rewriter: Rewriter { memory_bytes, max_partitions },
-        };
-        Ok(groups.iter().map(gather).collect())
+        Ok(groups.iter().map(|files| Gather::new(generation, files, memory_bytes, max_partitions)).collect())
     }
 
     /// It does nothing if the generation has meanwhile been rewritten or rolled back, so rows may still be staged.

@@ -16,12 +16,17 @@ impl Writer {
         Ok(TableVersion(self.sound(table)?.current.version.clone()))
     }
 
-    /// What readers would see of a published generation after a cut now. Its last cut but one must be accepted.
+    /// What derived tables would see of a published generation after a cut now. Its last cut but one must be accepted.
     pub fn visible(&self, table: TableRef) -> Option<TableVersion> {
         let generation = self.generations.get(&table).filter(|generation| generation.is_published)?;
-        let shown = [&generation.current, &generation.sealed].into_iter().find(|contents| !contents.is_withheld);
+        let shown = [&generation.current, &generation.sealed].into_iter().find(|contents| contents.is_followed());
         let published = || self.sink.ledger().entries().get(&table)?.visible.clone();
         shown.map(|contents| contents.version.clone()).or_else(published).map(TableVersion)
+    }
+
+    /// Whether derived tables are to see what is written to it.
+    pub fn is_followed(&self, table: TableRef) -> bool {
+        self.generations.get(&table).is_some_and(|it| it.is_published && it.current.is_followed())
     }
 
     /// Whether the next cut publishes it for the first time.

@@ -29,6 +29,8 @@ fn table(period: i64) -> (String, Unparsed) {
         Retention { window_ms: 86_400_000, ..Retention::default() }.thin(&mut metadata, now, now, &Default::default());
     }
     let record = TableRecord {
+        conversion: Default::default(),
+        awaits_conversion: false,
         name: period.to_string(),
         table: TableRef { id: TableId(1), generation: 1 },
         spec,
