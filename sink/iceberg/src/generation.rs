@@ -193,10 +193,11 @@ impl Generation {
         }
     }
 
-    /// The data files that cannot be read, each with the reason.
-    pub fn lost_files(&self) -> Result<Vec<(FileId, Error)>> {
+    /// The data files that cannot be read, each with the reason. `pace` is called for each file, and may end the search.
+    pub fn lost_files(&self, pace: impl Fn() -> Result<()>) -> Result<Vec<(FileId, Error)>> {
         let mut lost = Vec::new();
         for LiveFile { file, .. } in self.current.version.files.values() {
+            pace()?;
             match examine(file)? {
                 Condition::Intact => {}
                 Condition::Lost => lost.push((file.id, Error::recopy(format!("{} is gone", file.location())))),

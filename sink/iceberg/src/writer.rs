@@ -1,5 +1,6 @@
 //! Writing some of a pipeline's tables. Each generation has one writer, and writers may work on different threads.
 
+mod fork;
 mod gather;
 mod generations;
 mod salvage;
@@ -16,6 +17,7 @@ use alluvia_model::{
 use arrow::array::ArrayRef;
 use itertools::Itertools;
 
+use self::fork::Stop;
 pub use self::gather::{Gather, Gathered};
 use self::generations::Generations;
 pub use self::salvage::Loss;
@@ -46,6 +48,7 @@ pub struct Writer {
     replaced_at_cut: usize,
     /// For one write.
     memory_bytes: usize,
+    stop: Stop,
     sink: Sink,
 }
 
@@ -72,6 +75,7 @@ impl Writer {
             replaced_at_cut: 0,
             at_cut: entries.iter().map(|(table, _)| *table).collect(),
             memory_bytes,
+            stop: Stop::default(),
             sink: sink.clone(),
         };
         entries.into_iter().try_for_each(|(table, entry)| writer.take_up(table, entry))?;
@@ -106,11 +110,13 @@ impl Writer {
     }
 
     fn sound(&self, table: TableRef) -> Result<&Generation> {
+        self.stop.check()?;
         let generation = self.known(table)?;
         generation.damage.clone().map_or(Ok(generation), Err)
     }
 
     fn sound_mut(&mut self, table: TableRef) -> Result<&mut Generation> {
+        self.stop.check()?;
         let generation = self.generations.get_mut(&table).ok_or_else(|| unknown(table))?;
         generation.damage.clone().map_or(Ok(generation), Err)
     }
@@ -140,6 +146,11 @@ impl Writer {
 
     pub fn rows(&self, table: TableRef) -> Result<u64> {
         Ok(self.known(table)?.current.version.rows())
+    }
+
+    /// What its rows take in their files, whether or not those can be read.
+    pub fn bytes(&self, table: TableRef) -> Result<u64> {
+        Ok(self.known(table)?.current.version.files.values().map(LiveFile::bytes).sum())
     }
 
     pub fn name(&self, table: TableRef) -> Result<&str> {
@@ -390,7 +401,8 @@ impl StoredRows for Writer {
     }
 
     fn scan(&self, table: TableRef, columns: &[usize]) -> Result<Batches> {
-        Ok(self.sound(table)?.current.version.scan(columns))
+        let (batches, stop) = (self.sound(table)?.current.version.scan(columns), self.stop.clone());
+        Ok(Box::new(batches.map(move |rows| stop.check().and(rows))))
     }
 }
 

@@ -62,7 +62,8 @@ pub struct IndexStore {
     shared: Arc<Shared>,
     /// The runs that were in the folder at the start, and that none of this store's indexes has taken up.
     leftovers: Vec<String>,
-    _merger: Background,
+    /// `None` if it works in another store's folder.
+    merger: Option<Background>,
 }
 
 impl IndexStore {
@@ -80,7 +81,12 @@ impl IndexStore {
                 }
             }
         })?;
-        Ok(Self { shared, leftovers, _merger: merger })
+        Ok(Self { shared, leftovers, merger: Some(merger) })
+    }
+
+    /// A store for another thread. Its indexes are this one's in all else, and may outlive it.
+    pub fn share(&self) -> Self {
+        Self { shared: self.shared.clone(), leftovers: Vec::new(), merger: None }
     }
 
     /// An index that covers nothing yet, or `kept` if rows have the same keys as they have there. `None` for a table
@@ -123,7 +129,9 @@ impl IndexStore {
 /// From here on, runs keep their files for the next process.
 impl Drop for IndexStore {
     fn drop(&mut self) {
-        self.shared.is_closed.store(true, Ordering::Relaxed);
-        let _ = self.shared.merges.send(Weak::new());
+        if self.merger.is_some() {
+            self.shared.is_closed.store(true, Ordering::Relaxed);
+            let _ = self.shared.merges.send(Weak::new());
+        }
     }
 }

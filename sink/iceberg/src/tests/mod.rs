@@ -6,6 +6,7 @@ mod commits;
 mod comparison;
 mod damage;
 mod files;
+mod forks;
 mod large;
 mod lease;
 mod loads;

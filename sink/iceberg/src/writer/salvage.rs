@@ -30,7 +30,7 @@ impl Writer {
         if let Some(error) = generation.damage.clone().filter(|_| generation.current.version.files.is_empty()) {
             return Ok(Some(Loss { table, files: None, error }));
         }
-        let (files, errors): (Vec<_>, Vec<_>) = generation.lost_files()?.into_iter().unzip();
+        let (files, errors): (Vec<_>, Vec<_>) = generation.lost_files(|| self.stop.check())?.into_iter().unzip();
         let error = errors.into_iter().next().or_else(|| generation.damage.clone());
         Ok(error.map(|error| Loss { table, files: Some(files), error }))
     }
