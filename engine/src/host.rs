@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 use crate::config::{PipelineConfig, SourceConfig};
 
 const STACK_BYTES: usize = 16 << 20;
+pub const SMALL_BYTES: u64 = 4 << 20;
 
 pub type Work = Box<dyn FnOnce() + Send>;
 
@@ -36,6 +37,9 @@ pub trait Host: Send + Sync {
 
     /// How hard the optimizer works beside a daemon's streams.
     fn optimizer_effort(&self) -> Effort;
+
+    /// A stream waits for work on rows that take no more than this in their files.
+    fn small_bytes(&self) -> u64;
 
     /// For stamps and lags. It may be wrong, so nothing is removed by it.
     fn now(&self) -> Micros;
@@ -85,6 +89,10 @@ impl Host for SystemHost {
 
     fn optimizer_effort(&self) -> Effort {
         Effort::Background
+    }
+
+    fn small_bytes(&self) -> u64 {
+        SMALL_BYTES
     }
 
     fn now(&self) -> Micros {

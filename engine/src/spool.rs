@@ -39,6 +39,7 @@ impl Extent {
     }
 }
 
+#[derive(Clone)]
 pub struct Spool {
     folder: PathBuf,
     table: TableRef,
@@ -49,6 +50,11 @@ pub struct Spool {
 impl Spool {
     pub fn open(root: &Path, id: u64, table: TableRef, schema: Arc<TableSchema>, extent: Extent) -> Self {
         Self { folder: root.join(id.to_string()), table, schema, extent }
+    }
+
+    /// An empty spool that no checkpoint counts on, and that is removed with this one.
+    pub fn nested(&self, schema: Arc<TableSchema>) -> Self {
+        Self::open(&self.folder, 0, self.table, schema, Extent::default())
     }
 
     /// Removes every spool but those in `keep`.

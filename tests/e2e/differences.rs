@@ -173,6 +173,49 @@ fn a_large_table_begins_its_past_beside_the_stream() {
 }
 
 #[test]
+fn a_large_copy_in_which_most_rows_differ_takes_over_beside_the_stream() {
+    let pg = Postgres::with(LARGE);
+    let pipeline = pg.pipeline(
+        "
+        tables: { public.t: { changes: true, history: true, soft_delete: true } }
+        materialized_views: { ops: { sql: 'select _op as op, count(*) as n from t_changes group by 1' } }
+        warehouse: { location: ./warehouse, recluster: false }",
+    );
+    pipeline.once();
+    // The table is live and wrong when it is reloaded.
+    tamper(&pipeline, "t", "row.update({'body': row['body'][:2000]})");
+    let daemon = pipeline.start_synced();
+    pipeline.cli(&["reload", "t"]).ok();
+    daemon.wait_log("many of its rows differ");
+
+    // The log leaves the large `body` out of these updates.
+    pg.sql("delete from t where id > 2990; alter table t alter at type timestamp using at + interval '1 day'");
+    daemon.wait_status("it is copied again", |status| {
+        pg.sql("update t set n = n + 1 where id = 1");
+        status.find("t").is_some_and(|it| it.state == "live" && it.generation > Some(2))
+    });
+    daemon.sync();
+    assert!(daemon.log().matches("swapping in its copy beside the stream").count() >= 2);
+
+    let one = |query: &str| rows(&pipeline, query);
+    let ops = "select _op, count(*) from t_changes where id is distinct from 1 group by 1 order by 1";
+    assert_eq!(one(ops), "delete 10, gap 2, read 2999, update 5988");
+    assert_eq!(one("select count(distinct _seq) = count(*) and max(_seq) = count(*) from t_changes"), "true");
+    assert_eq!(one("select count(*), min(id) from t where _deleted_at is not null"), "10 2991");
+    assert_eq!(
+        one("select count(*) from t_history where _is_current and day(\"at\") = 2 and len(body) = 3200"),
+        "2990"
+    );
+    let updates = pg.value("select n from t where id = 1");
+    for table in ["t_changes", "t_history"] {
+        let once =
+            format!("select count(*), count(distinct n) from {table} where id = 1 and n > 0 and day(\"at\") = 2");
+        assert_eq!(one(&once), format!("{updates} {updates}"), "`{table}` has each update once");
+    }
+    pipeline.cli(&["verify"]).ok().says("ops: equal");
+}
+
+#[test]
 fn a_member_that_joins_is_truncated_or_is_reloaded_rebuilds_nothing() {
     let tenant = |name: &str| {
         format!(

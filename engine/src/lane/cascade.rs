@@ -250,7 +250,10 @@ impl<'a> Cascades<'a> {
             let mut shaped = own.shape(table, changes)?;
             ticks.unnumber(&mut shaped, &numbered);
             match own.state().merges_from(table) {
-                Some(from) => self.merge_shaped(tables, table, shaped, from),
+                Some(from) => {
+                    own.keep_resumable(table, &shaped)?;
+                    self.merge_shaped(tables, table, shaped, from)
+                }
                 None => own.spool(table, &shaped),
             }
         };

@@ -97,6 +97,7 @@ impl<'a> Cuts<'a> {
         began: Instant,
         read: Option<(LogPoint, Counts, Option<Micros>)>,
     ) -> Result<()> {
+        tables.release_held()?;
         let (is_caught_up, widenings, (verdict, answer)) = (tables.is_caught_up(), self.widenings, oneshot::channel());
         let TablesCut { record, tables, plans, rewritten } = tables.cut();
         self.in_flight = Some(InFlight { verdict: answer, has_widened: widenings != self.landed_widenings, read });

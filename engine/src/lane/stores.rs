@@ -14,16 +14,16 @@ use alluvia_pipeline::{Scales, exceptions_delta, exceptions_spec};
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use itertools::Itertools;
+use tokio_util::sync::CancellationToken;
 
 use super::environment::Environment;
 use super::message::{ExceptionFilter, Moved, Report, Reporter, Rows, Write};
 use crate::config::{EXCEPTIONS_NAME, PipelineConfig};
+use crate::record::{PerCompanion, ReplicaRecord};
 use crate::rescale::rescale;
 
 /// Derived tables take so many moved rows as writes even where those are most of their input.
 const FEW_ROWS: u64 = 100_000;
-/// The stream waits for work on all of a table whose rows take no more than this in their files.
-const SMALL_BYTES: u64 = 4 << 20;
 
 /// How a generation that is promoted stands to the one that it replaces.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +42,7 @@ pub struct Stores {
     reporter: Reporter,
     config: Arc<PipelineConfig>,
     exceptions: TableRef,
+    small_bytes: u64,
     /// By name, whether a derived table reads it.
     is_input: HashMap<String, bool>,
     /// Since the last cut.
@@ -55,8 +56,35 @@ impl Stores {
     pub fn new(env: &Environment, writer: Writer, reporter: Reporter) -> Self {
         let (is_input, has_reported, rewritten, has_cut) = Default::default();
         let (dictionary, config) = (env.source.sap.as_ref().map(|_| Dictionary::default()), env.config.clone());
-        let exceptions = env.exceptions;
-        Self { writer, dictionary, reporter, config, exceptions, is_input, has_reported, rewritten, has_cut }
+        let (exceptions, small_bytes) = (env.exceptions, env.runtime.small_bytes());
+        Self {
+            writer,
+            dictionary,
+            reporter,
+            config,
+            exceptions,
+            small_bytes,
+            is_input,
+            has_reported,
+            rewritten,
+            has_cut,
+        }
+    }
+
+    /// One table's stored generations and these others, for a worker. Nothing that is written there is reported.
+    pub fn fork(&self, env: &Environment, of: &ReplicaRecord, others: Vec<TableRef>, stop: CancellationToken) -> Self {
+        let tables = of.stored().into_iter().map(|(_, table)| table).chain(others);
+        let writer = self.writer.fork(tables, env.memory.writer, move || stop.is_cancelled());
+        let names = PerCompanion::names(&of.target).into_iter().chain([of.target.clone()]);
+        let is_input = names.map(|name| (name, false)).collect();
+        Self { dictionary: None, is_input, ..Self::new(env, writer, self.reporter.clone()) }
+    }
+
+    /// Takes all of a fork's generations but `except`. Those that are published must be withheld or damaged, so that
+    /// their dependents learn of the difference when readers do.
+    pub fn adopt(&mut self, fork: Self, except: Option<TableRef>) {
+        self.writer.adopt(&fork.writer, |table| Some(table) != except);
+        self.rewritten.extend(fork.rewritten);
     }
 
     pub fn writer(&self) -> &Writer {
@@ -108,7 +136,8 @@ impl Stores {
     /// The next cut publishes the generation, in place of `previous`.
     pub fn promote(&mut self, table: TableRef, previous: Option<TableRef>, promotion: Promotion) -> Result<()> {
         let (name, seen) = (self.writer.name(table)?.to_owned(), previous.and_then(|it| self.writer.visible(it)));
-        match previous.filter(|_| promotion == Promotion::Amended) {
+        // One that comes from a fork has taken those files already, and has been written to since.
+        match previous.filter(|_| promotion == Promotion::Amended && !self.writer.is_promoted(table)) {
             Some(previous) => self.writer.promote_with_files_of(table, previous)?,
             None => self.writer.promote(table)?,
         }
@@ -157,7 +186,7 @@ impl Stores {
     }
 
     pub fn is_large(&self, table: TableRef) -> bool {
-        self.writer.version(table).is_ok_and(|version| version.bytes() > SMALL_BYTES)
+        self.writer.bytes(table).is_ok_and(|bytes| bytes > self.small_bytes)
     }
 
     pub fn evolve(&mut self, table: TableRef, spec: &TableSpec, defaults: &[(ColumnId, ArrayRef)]) -> Result<()> {

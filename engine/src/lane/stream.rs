@@ -63,6 +63,13 @@ impl Stream {
         }
     }
 
+    /// For a fork of a table. It stays where this one is now, and no connector hears it.
+    pub fn detached(&self) -> Self {
+        let stream = Self::new(&self.env, self.source.clone(), mpsc::unbounded_channel().0, self.reached);
+        let has_been_cut = self.time_reached != 0;
+        Self { time_reached: if has_been_cut { self.time_reached } else { self.env.time().now }, ..stream }
+    }
+
     pub fn source(&self) -> &Arc<dyn Source> {
         &self.source
     }

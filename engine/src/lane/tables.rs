@@ -342,6 +342,12 @@ impl<'a> Tables<'a> {
         swaps.into_iter().flatten().try_for_each(|swap| self.table(swap.table.id)?.promote(swap)).map(|()| has_any)
     }
 
+    /// Called last before a cut.
+    pub fn release_held(&mut self) -> Result<()> {
+        let held: Vec<_> = self.active().filter(|(_, record, _)| !record.held.is_empty()).map(|(id, ..)| id).collect();
+        held.into_iter().try_for_each(|id| self.table(id)?.release_held())
+    }
+
     /// The claim is committed before anything is made under it, so there is no position yet.
     pub fn claim(&mut self, claim: Claim) {
         (self.record.claim, self.record.position, self.record.position_text) = (Some(claim), None, None);

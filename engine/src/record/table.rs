@@ -63,6 +63,9 @@ pub struct ReplicaRecord {
     /// Only while the table is not current. With none, it has read nothing since it was frozen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub divergence: Option<Divergence>,
+    /// Its tables that are withheld from readers only because a fork may replace them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<TableRef>,
     /// Only where the source is a log that can be read again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume: Option<ResumePoint>,
@@ -215,6 +218,7 @@ impl ReplicaRecord {
             archive: Archive::default(),
             accepts_loss: false,
             divergence: None,
+            held: Vec::new(),
             resume: None,
             is_handed_over: false,
             shadow: None,

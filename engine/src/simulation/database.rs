@@ -127,14 +127,16 @@ impl Table {
     }
 
     /// `unused` is a column id that the table has never had.
+    fn rewrite(&mut self, dice: &Scheduler) -> Step {
+        self.rows.values_mut().for_each(|row| _ = row.insert(AMOUNT, dice.below(1000) as i64));
+        Step::Rewrite
+    }
+
     fn migrate(&mut self, dice: &Scheduler, unused: u32) -> Step {
         let mut schema = TableSchema::clone(&self.schema);
         let (name, mut default) = (format!("extra_{}", dice.below(3)), None);
         match schema.index_named(&name) {
-            _ if dice.one_in(4) => {
-                self.rows.values_mut().for_each(|row| _ = row.insert(AMOUNT, dice.below(1000) as i64));
-                return Step::Rewrite;
-            }
+            _ if dice.one_in(4) => return self.rewrite(dice),
             Some(at) => {
                 let dropped = schema.columns.remove(at);
                 self.rows.values_mut().for_each(|row| _ = row.remove(&dropped.id));
@@ -212,6 +214,10 @@ impl Database {
             };
             (0..=dice.below(5)).map(step).collect()
         })
+    }
+
+    pub fn rewrite_all(&mut self, at: Micros, dice: &Scheduler) -> String {
+        self.commit(at, |state| state.iter_mut().map(|(name, table)| (name.clone(), table.rewrite(dice))).collect())
     }
 
     pub fn migrate(&mut self, at: Micros, dice: &Scheduler) -> String {

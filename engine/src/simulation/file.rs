@@ -19,6 +19,8 @@ pub struct File {
     pub is_named: bool,
     pub hides_secrets: bool,
     pub filters_items: bool,
+    /// `customers` and `items` have soft deletes. No edit changes that.
+    pub keeps_deleted: bool,
     pub has_joins: bool,
     pub has_views: bool,
 }
@@ -32,6 +34,7 @@ impl File {
             is_named,
             hides_secrets,
             filters_items,
+            keeps_deleted: false,
             has_joins: true,
             has_views: true,
         }
@@ -45,11 +48,12 @@ impl File {
     pub fn config(&self, folder: &Path) -> PipelineConfig {
         let past = "changes: true, history: true, retention: 10d";
         let hidden = if self.hides_secrets { ", exclude: [secret]" } else { "" };
-        let filter = if self.filters_items { format!("where: amount >= {LEAST_AMOUNT}") } else { String::new() };
+        let filter = if self.filters_items { format!(", where: amount >= {LEAST_AMOUNT}") } else { String::new() };
         let orders =
             format!(r#"tenant_*.orders: {{ target: orders, origin: {{ tenant: "{{schema}}" }}, {past}{hidden} }}"#);
+        let soft = format!("soft_delete: {}", self.keeps_deleted);
         let (customers, items) =
-            (format!("crm.customers: {{ {past}{hidden} }}"), format!("shop.items: {{ {filter} }}"));
+            (format!("crm.customers: {{ {soft}, {past}{hidden} }}"), format!("shop.items: {{ {soft}{filter} }}"));
         let url = |name| format!("type: postgres, url: 'postgres://user@localhost/{name}'");
         let (east, west) = (url("east"), url("west"));
         let mut text = "name: simulated\nwarehouse: { location: ./warehouse }\ncommit_interval: 1s\n".to_owned();

@@ -25,13 +25,14 @@ fn survive(first_seed: u64, faults: usize) {
     if let Ok(seed) = std::env::var("ALLUVIA_SEED") {
         return println!("{}", run(seed.parse().unwrap(), FAULTS).steps.join("\n"));
     }
-    let (mut survived, mut commits) = (0, 0);
+    let (mut survived, mut commits, mut forked) = (0, 0, 0);
     for seed in first_seed.. {
         let outcome = run(seed, FAULTS);
         (survived, commits) = (survived + FAULTS, commits + outcome.commits);
-        println!("seeds {first_seed} to {seed}: {survived} faults, {commits} commits checked");
+        forked += outcome.steps.iter().filter(|step| step.contains("and held")).count();
+        println!("seeds {first_seed} to {seed}: {survived} faults, {commits} commits checked, {forked} beside a fork");
         if survived >= faults {
-            return;
+            return assert!(forked > 0, "no copy was swapped in beside the stream");
         }
     }
 }

@@ -30,8 +30,8 @@ struct Scenario {
 /// Panics with the seed and its steps if the engine is wrong.
 pub fn run(seed: u64, faults: usize) -> Outcome {
     let world = World::new(seed);
-    let played =
-        catch_unwind(AssertUnwindSafe(|| Scenario::begin(world.clone(), File::new(&world.scheduler)).play(faults)));
+    let file = File { keeps_deleted: seed % 4 < 2, ..File::new(&world.scheduler) };
+    let played = catch_unwind(AssertUnwindSafe(|| Scenario::begin(world.clone(), file).play(faults)));
     let (steps, commits) = (world.steps.lock().clone(), world.oracle.lock().commits);
     assert!(
         played.is_ok(),
@@ -61,6 +61,9 @@ impl Scenario {
         let dice = self.world.scheduler.clone();
         (0..10).for_each(|_| self.write());
         for _ in 0..faults {
+            if self.world.has_large_tables && dice.one_in(4) {
+                self.provoke_fork();
+            }
             for _ in 0..=dice.below(if dice.one_in(4) { 20 } else { 4 }) {
                 self.write();
                 dice.run_for(Duration::from_millis(1 + dice.below(400)));
@@ -71,6 +74,17 @@ impl Scenario {
         }
 
         self.recover();
+    }
+
+    /// A fork is short, so writes and faults would seldom meet one by chance.
+    fn provoke_fork(&self) {
+        let dice = &self.world.scheduler;
+        let source = dice.pick(self.sources()).unwrap();
+        let told = source.server.lock().database.rewrite_all(source.now(), dice);
+        self.world.note(format_args!("{} {told}", source.name));
+        for _ in (0..100).take_while(|_| !self.world.oracle.lock().has_fork()) {
+            dice.run_for(Duration::from_millis(100));
+        }
     }
 
     fn recover(mut self) {

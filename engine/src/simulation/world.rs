@@ -23,6 +23,8 @@ pub struct World {
     pub folder: TempDir,
     /// `east` and `west`.
     pub sources: [Connector; 2],
+    /// Every table that has a row counts as large, so that workers do what a lane would do for a small one.
+    pub has_large_tables: bool,
     /// How far the machine's clock is from the true time.
     pub clock_error: Mutex<Micros>,
     pub next_commit: Mutex<Fate>,
@@ -48,7 +50,8 @@ impl World {
         };
         let (sources, folder) = (["east", "west"].map(source), tempfile::tempdir_in("/dev/shm").unwrap());
         let (clock_error, next_commit, oracle, steps) = Default::default();
-        Arc::new(Self { scheduler, folder, sources, clock_error, next_commit, oracle, steps })
+        let has_large_tables = seed.is_multiple_of(2);
+        Arc::new(Self { scheduler, folder, sources, has_large_tables, clock_error, next_commit, oracle, steps })
     }
 
     /// By its name in the file. A file's only source is `east`.

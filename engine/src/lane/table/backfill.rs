@@ -16,6 +16,7 @@ use super::compare::Comparisons;
 use super::first_past::WrittenPast;
 use super::soundness::Examiner;
 use super::state::{Backfill, Comparing, Copy, Generation, Job, Past, Stage};
+use super::takeover::{MOST_FORKS, TakenOver};
 use super::view::Table;
 use crate::config::Entry;
 use crate::lane::range::{RangeEnd, RangeJob, Throttle};
@@ -34,6 +35,7 @@ pub enum Product {
     /// With how many rounds that has taken.
     Compared(Box<Comparisons>, u32),
     FirstPast(WrittenPast),
+    TakenOver(Box<TakenOver>),
 }
 
 /// `None` if its copy was abandoned meanwhile.
@@ -136,6 +138,8 @@ impl Table<'_> {
             comparing: Comparing::Unbegun,
             past: Past::Undecided,
             snapshot_at: 0,
+            forking: None,
+            forks_left: MOST_FORKS,
             awaits_worker: false,
             cancel: CancellationToken::new().drop_guard(),
         })));
@@ -169,6 +173,7 @@ impl Table<'_> {
     /// Its copy's next job, for a worker.
     pub fn next_work(&mut self, throttle: &Arc<Throttle>, examiner: &Arc<Examiner>) -> Result<Work> {
         match self.state.running().filter(|it| it.awaits_worker).map(|it| (it.generation.table, it.past)) {
+            Some((table, _)) if self.is_forked() => return self.work_on_fork(table),
             Some((table, Past::Wanted)) => return self.write_first_past(table),
             Some((table, _)) => return self.compare(table, examiner.clone()),
             None => {}
@@ -226,6 +231,7 @@ impl Table<'_> {
                 self.state.backfill_mut(table).map(|backfill| backfill.comparing = Comparing::Done { found, rounds })
             }
             Product::FirstPast(written) => self.take_first_past(table, written),
+            Product::TakenOver(taken) => self.take_fork_back(table, *taken),
             product => self.take_read(table, product),
         }
     }
@@ -244,7 +250,7 @@ impl Table<'_> {
                 copy.ranges = ranges.into_iter().map(|range| (range, false)).collect();
             }
             Product::Gathered(gathered) => self.stores.writer_mut().add_gathered(*gathered)?,
-            Product::Compared(..) | Product::FirstPast(_) => {}
+            Product::Compared(..) | Product::FirstPast(_) | Product::TakenOver(_) => {}
             Product::Forgotten(cause) => return Err(self.on_forgotten(cause)),
             Product::Copied(at, RangeEnd::GaveWay) => jobs.push_back(Job::Copy(at)),
             Product::Copied(at, RangeEnd::Outgrown(needs)) => {

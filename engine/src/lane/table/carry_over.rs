@@ -140,8 +140,8 @@ impl Table<'_> {
                 self.record_exceptions(&filled.exceptions)?;
                 tracing::info!(table = self.record.label(), rows = filled.rows, "made from its stored rows");
                 self.show_progress(None);
-                self.stream.request(Request::Follow(vec![wanted]));
-                self.trigger(Trigger::Copied).map(|()| None)
+                self.trigger(Trigger::Copied)?;
+                self.follow_after_takeover(wanted).map(|()| None)
             }
         });
         next.or_else(|error| {

@@ -17,6 +17,9 @@ use crate::lane::range::read_keys;
 impl Table<'_> {
     /// Works through about one memory share of the spool. Gives the changes that are to be merged, from which point on.
     pub fn advance(&mut self, table: TableRef) -> Result<Option<(Vec<Changes>, LogPoint)>> {
+        if self.is_forked() {
+            return self.advance_fork(table).map(|()| None);
+        }
         let backfill = self.state.backfill_mut(table)?;
         // Before any change is replayed, since one would replace both rows of a key.
         if matches!(backfill.stage, Stage::Replaying { segment: 0, .. })

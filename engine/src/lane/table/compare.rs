@@ -10,6 +10,7 @@ use alluvia_iceberg::{Comparison, Normalize, TableVersion};
 use alluvia_model::{Bounds, Error, Result, TableRef};
 use alluvia_pipeline::{Normal, TablePlan, rows_within};
 use futures::FutureExt;
+use tokio_util::sync::CancellationToken;
 
 use super::backfill::{Product, Work};
 use super::soundness::Examiner;
@@ -27,7 +28,7 @@ pub struct Comparisons {
     pub versions: Option<(TableRef, Comparison)>,
     /// All that the table has in the warehouse was read, and nothing of it is lost.
     pub is_sound: bool,
-    /// `rows` leaves out the kept rows of dropped partitions, which lie within these bounds.
+    /// Both leave out the kept rows of dropped partitions, which lie within these bounds.
     pub spared: Option<Bounds>,
 }
 
@@ -37,9 +38,12 @@ impl Comparisons {
     }
 }
 
-fn normalize(plan: &Arc<TablePlan>, normal: Normal, spared: Option<Bounds>) -> Normalize {
-    let plan = plan.clone();
+fn normalize(plan: &Arc<TablePlan>, normal: Normal, spared: Option<Bounds>, cancel: &CancellationToken) -> Normalize {
+    let (plan, cancel) = (plan.clone(), cancel.clone());
     Arc::new(move |rows| {
+        if cancel.is_cancelled() {
+            return Err(Error::transient("the copy was given up"));
+        }
         let (rows, mut hashes) = normal.of(&plan, rows)?;
         if let Some(spared) = &spared {
             rows_within(spared, &plan.rows().schema, &rows).set_indices().for_each(|row| hashes[row] = None);
@@ -81,15 +85,15 @@ impl Table<'_> {
         Ok([self.stores.writer().version(stored)?, self.stores.writer().version(table)?])
     }
 
-    fn begin_comparisons(&self, table: TableRef) -> Result<Comparisons> {
-        let plan = self.later_plan(table)?.map_or_else(|| self.plan(table), |(plan, _)| Ok(plan))?;
+    fn begin_comparisons(&self, table: TableRef, cancel: &CancellationToken) -> Result<Comparisons> {
+        let plan = self.plan_at_swap(table)?;
         let spared = self.sparable(table)?;
         let compare = |stored, normals: [Normal; 2]| -> Result<_> {
             Ok((
                 stored,
                 Comparison::new(
                     self.versions_of(stored, table)?,
-                    normals.map(|it| normalize(&plan, it, spared.clone())),
+                    normals.map(|it| normalize(&plan, it, spared.clone(), cancel)),
                 ),
             ))
         };
@@ -118,12 +122,25 @@ impl Table<'_> {
         })
     }
 
+    /// What the worker has found, without those comparisons that have become void. It reads nothing.
+    pub(super) fn last_found(&self, table: TableRef) -> Result<Comparisons> {
+        let Some(Comparing::Done { found, .. }) = self.state.backfill(table).map(|backfill| &backfill.comparing) else {
+            return Ok(Comparisons::default());
+        };
+        let now = self.advanced(table)?;
+        Ok(Comparisons {
+            rows: now.rows.and(found.rows.clone()),
+            versions: now.versions.and(found.versions.clone()),
+            ..now
+        })
+    }
+
     /// The bounds that the comparison leaves out. If it no longer may, it is void.
     pub(super) fn spared(&mut self, table: TableRef) -> Result<Option<Bounds>> {
         let sparable = self.sparable(table)?;
         let Comparing::Done { found, .. } = &mut self.state.backfill_mut(table)?.comparing else { return Ok(None) };
         if found.spared.take_if(|spared| sparable.as_ref() != Some(&*spared)).is_some() {
-            found.rows = None;
+            (found.rows, found.versions) = (None, None);
         }
         Ok(found.spared.clone())
     }
@@ -147,7 +164,8 @@ impl Table<'_> {
 
     pub(super) fn compare(&mut self, table: TableRef, examiner: Arc<Examiner>) -> Result<Work> {
         let is_first = matches!(self.state.backfill_mut(table)?.comparing, Comparing::Unbegun);
-        let mut found = if is_first { self.begin_comparisons(table)? } else { self.advanced(table)? };
+        let cancel = self.state.backfill_mut(table)?.cancel.token().clone();
+        let mut found = if is_first { self.begin_comparisons(table, &cancel)? } else { self.advanced(table)? };
         let stored = self.record.tables().into_iter().filter(|_| is_first);
         let stored =
             stored.filter_map(|(name, table)| Some((name, table?.id, self.stores.writer().version(table?).ok()?)));
@@ -155,7 +173,6 @@ impl Table<'_> {
             (Vec::from_iter(stored), self.budget(self.env.memory.bulk / self.env.config.copy.parallelism()));
         let runtime = self.env.runtime.clone();
         let backfill = self.state.backfill_mut(table)?;
-        let cancel = backfill.cancel.token().clone();
         backfill.awaits_worker = false;
         let rounds = if let Comparing::Done { rounds, .. } = backfill.comparing { rounds + 1 } else { 1 };
         backfill.comparing = Comparing::Running;

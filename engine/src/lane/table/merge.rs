@@ -18,7 +18,10 @@ impl Table<'_> {
         loop {
             let shaped = self.shape_first(table, &mut changes, Some(self.stores.piece_bytes()))?;
             match self.state.merges_from(table) {
-                Some(from) => self.fit_changes(table, shaped, from).and_then(|fitted| self.write(table, fitted))?,
+                Some(from) => {
+                    self.keep_resumable(table, &shaped)?;
+                    self.fit_changes(table, shaped, from).and_then(|fitted| self.write(table, fitted))?;
+                }
                 None => self.spool(table, &shaped)?,
             }
             if changes.is_empty() {
@@ -78,6 +81,7 @@ impl Table<'_> {
     }
 
     pub fn write(&mut self, table: TableRef, fitted: Vec<Changes>) -> Result<()> {
+        self.keep_for_fork(table, &fitted)?;
         self.write_with(table, |generation, companions, stores| generation.replica.merge(fitted, companions, stores))
     }
 

@@ -8,6 +8,7 @@ mod decoding;
 mod divergence;
 mod expiry;
 mod first_past;
+mod fork;
 mod keep;
 mod losses;
 mod merge;
@@ -21,6 +22,7 @@ mod soundness;
 mod state;
 mod stored_sum;
 mod swap;
+mod takeover;
 mod transitions;
 mod view;
 

@@ -5,7 +5,9 @@
 //! source is no longer the whole truth, so nothing there is removed for being absent from it: not by a `TRUNCATE`, a
 //! copy or a repair. A copy that could not carry those rows over is refused, until an operator accepts the loss.
 
-use alluvia_model::{Bounds, Error, LogPoint, Micros, Partitioning, Result, SourcePartition, TableRef, Usage};
+use alluvia_model::{
+    Bounds, Error, LogPoint, Micros, Partitioning, Result, SourcePartition, TableRef, TableSpec, Usage,
+};
 use alluvia_pipeline::TablePlan;
 
 use super::view::Table;
@@ -113,11 +115,22 @@ impl Table<'_> {
         Ok(kept.filter(can_carry))
     }
 
-    /// The bounds of the kept rows, if those can stay in their files unread: the copy has no row within them, and no
-    /// changes or history table is to be held against it.
+    /// The bounds of the kept rows, if those can stay in their files unread: the copy has no row within them, and the
+    /// changes and the history have them already.
     pub(super) fn sparable(&self, table: TableRef) -> Result<Option<Bounds>> {
+        let plan = self.plan(table)?;
+        let goes_on = |(known, spec): (Option<TableRef>, Option<&TableSpec>)| {
+            spec.is_none() || known.and_then(|known| self.stores.writer().spec(known).ok()).as_ref() == spec
+        };
+        // Versions are judged by the table's own types, and those of kept rows that have expired must be closed.
+        let has_its_types = |history: &TableSpec| {
+            let mut columns = plan.rows().schema.columns.iter().zip(&history.schema.columns);
+            let bounded = self.record.archive.known_bounds().map(|kept| kept.columns()).unwrap_or_default();
+            plan.horizon().is_none() && columns.all(|(own, held)| own.kind == held.kind || !bounded.contains(&own.id))
+        };
         if !self.record.archive.keeps_rows()
-            || PerCompanion::specs(&*self.plan(table)?).into_iter().any(|it| it.is_some())
+            || !self.record.companions_on().zip(PerCompanion::specs(&plan)).into_iter().all(goes_on)
+            || !plan.history().is_none_or(has_its_types)
         {
             return Ok(None);
         }

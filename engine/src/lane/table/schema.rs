@@ -64,7 +64,9 @@ impl Table<'_> {
         if self.check_members(plan).is_ok() {
             return Ok(());
         }
-        self.record.companions_on().into_iter().flatten().try_for_each(|table| self.stores.set_withheld(table, true))
+        let companions = self.record.companions_on();
+        self.record.held.retain(|held| !companions.into_iter().any(|table| table == Some(*held)));
+        companions.into_iter().flatten().try_for_each(|table| self.stores.set_withheld(table, true))
     }
 
     pub fn is_stored_as(&self, table: TableRef, source: &SourceTable) -> bool {

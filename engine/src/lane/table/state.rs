@@ -11,6 +11,7 @@ use tokio_util::sync::DropGuard;
 
 use super::compare::Comparisons;
 use super::stored_sum::Summing;
+use super::takeover::Forking;
 use crate::record::PerCompanion;
 use crate::spool::Spool;
 
@@ -61,7 +62,11 @@ pub(super) struct Backfill {
     pub past: Past,
     /// When its snapshot was taken.
     pub snapshot_at: Micros,
-    /// A worker is to begin its past, or to compare it, before more is replayed.
+    /// While it takes over in a fork.
+    pub forking: Option<Box<Forking>>,
+    /// How many more forks may be made of it.
+    pub forks_left: u32,
+    /// A worker is to begin its past, to compare it or to work on its fork, before more is replayed.
     pub awaits_worker: bool,
     /// Stops its workers.
     pub cancel: DropGuard,
@@ -109,6 +114,7 @@ pub(super) enum Past {
 }
 
 /// How far a copy has been compared with what it replaces.
+#[derive(Clone)]
 pub(super) enum Comparing {
     Unbegun,
     Running,
@@ -290,6 +296,7 @@ impl Running {
                     matches!(backfill.comparing, Comparing::Running) || matches!(backfill.past, Past::Writing(_));
                 !backfill.awaits_worker && !has_worker
             }
+            Stage::Direct { .. } => backfill.forking.as_ref().is_some_and(|forking| forking.is_behind()),
             _ => false,
         };
         self.running().filter(can_advance).map(|backfill| backfill.generation.table)

@@ -16,32 +16,28 @@ use crate::record::{Companion, CompanionKind, Divergence, PerCompanion, ReplicaR
 /// A generation whose companions are written and which only has to be promoted.
 pub struct Swap {
     pub table: TableRef,
-    companions: PerCompanion<Option<TableRef>>,
+    pub(super) companions: PerCompanion<Option<TableRef>>,
     /// The generation that it replaces has been given its rows, so it goes on with that one's files.
-    is_amended: bool,
+    pub(super) is_amended: bool,
 }
 
 impl Table<'_> {
     /// All that can fail is done here, since nothing may be rolled back once anything is promoted.
     pub fn prepare_swap(&mut self, point: LogPoint) -> Result<Option<Swap>> {
         let Some(table) = self.state.ready_at(point).map(|copy| copy.table) else { return Ok(None) };
-        let checked = self.check_named_key(table);
-        self.contain(table, checked)?;
-        if !self.state.is_copy(table) {
-            return Ok(None);
+        let is_due = self
+            .awaits_fork(table, point)
+            .and_then(|awaits| if awaits { Ok(false) } else { self.check_named_key(table).map(|()| true) });
+        if is_due != Ok(true) {
+            return self.contain(table, is_due.map(drop)).map(|()| None);
+        } else if self.is_forked() {
+            return self.adopt_fork(table).map(Some);
         }
-        if let Some((plan, lineage)) = self.later_plan(table)? {
-            self.state.generation_mut(table)?.set_plan(plan);
-            self.copy()?.lineage = lineage;
-        }
-        let is_asked_for =
-            self.record.accepts_loss || matches!(self.record.lifecycle.phase, Phase::Filling { beside_live: true, .. });
-        let is_in_doubt = is_asked_for && self.record.has_companions() && !self.is_found_sound(table);
-        let salvages = self.damage().is_some() || is_in_doubt;
-        let taken = match self.try_to_take_over(table, point, salvages) {
-            Err(error) if error.kind == ErrorKind::Recopy && !salvages => self.try_to_take_over(table, point, true),
-            taken => taken,
-        };
+        let taken = self.take_over_at(table, point);
+        self.unless_refused(taken)
+    }
+
+    pub(super) fn unless_refused(&mut self, taken: Result<Swap>) -> Result<Option<Swap>> {
         match taken {
             Err(error) if error.kind.stops_one_table() => {
                 self.fail_copy(cause_of(&error), Until::Reloaded).map(|()| None)
@@ -50,7 +46,27 @@ impl Table<'_> {
         }
     }
 
-    fn check_named_key(&self, table: TableRef) -> Result<()> {
+    /// The copy must be exact at `point`.
+    pub(super) fn take_over_at(&mut self, table: TableRef, point: LogPoint) -> Result<Swap> {
+        if let Some((plan, lineage)) = self.later_plan(table)? {
+            self.state.generation_mut(table)?.set_plan(plan);
+            self.copy()?.lineage = lineage;
+        }
+        let salvages = self.must_salvage(table);
+        match self.try_to_take_over(table, point, salvages) {
+            Err(error) if error.kind == ErrorKind::Recopy && !salvages => self.try_to_take_over(table, point, true),
+            taken => taken,
+        }
+    }
+
+    /// Whether the stored tables are known or feared to have lost a file.
+    pub(super) fn must_salvage(&self, table: TableRef) -> bool {
+        let is_asked_for =
+            self.record.accepts_loss || matches!(self.record.lifecycle.phase, Phase::Filling { beside_live: true, .. });
+        self.damage().is_some() || (is_asked_for && self.record.has_companions() && !self.is_found_sound(table))
+    }
+
+    pub(super) fn check_named_key(&self, table: TableRef) -> Result<()> {
         if self.plan(table)?.needs_key_check() && self.stores.writer().has_duplicate_keys(table)? {
             return Err(Error::table("two rows have the same values in the columns named by `key`: a duplicate key")
                 .remedy(
@@ -60,8 +76,12 @@ impl Table<'_> {
         Ok(())
     }
 
+    pub(super) fn plan_at_swap(&self, table: TableRef) -> Result<Arc<TablePlan>> {
+        self.later_plan(table)?.map_or_else(|| self.plan(table), |(plan, _)| Ok(plan))
+    }
+
     /// A diverged table may have given its companions columns since the copy began, and they must keep them.
-    pub(super) fn later_plan(&self, table: TableRef) -> Result<Option<(Arc<TablePlan>, Lineage)>> {
+    fn later_plan(&self, table: TableRef) -> Result<Option<(Arc<TablePlan>, Lineage)>> {
         let ReplicaRecord { lineage, copy: Some(copy), divergence: Some(_), .. } = &*self.record else {
             return Ok(None);
         };
@@ -164,7 +184,12 @@ impl Table<'_> {
             if salvages { Comparisons::default() } else { self.settled_comparisons(table)? };
         let rows = rows.filter(|(stored, _)| Some(*stored) == previous);
         let versions = versions.filter(|(stored, _)| Some(*stored) == companions.history);
-        let is_amended = rows.as_ref().map_or(Ok(false), |rows| self.amend(table, rows, spared.as_ref(), at))?;
+        // Otherwise the history is held against the whole copy, which must then have the kept rows.
+        let may_spare = spared.is_none() || versions.is_some() || companions.history.is_none();
+        let is_amended = rows
+            .as_ref()
+            .filter(|_| may_spare)
+            .map_or(Ok(false), |rows| self.amend(table, rows, spared.as_ref(), at))?;
         if spared.is_some() && !is_amended {
             self.carry_kept(table, keeper)?;
         }

@@ -104,6 +104,7 @@ impl Tables<'_> {
         let mut table = self.table(id)?;
         table.trigger(Trigger::Stop(Cause::plain(format!("it is stored as `{target}` from now on")), Until::Wanted))?;
         table.end_following();
+        table.release_held()?;
         let mut replica = table.record().clone();
         replica.resume = replica.resume.filter(|_| replica.divergence.is_none());
         self.remove(id);

@@ -30,6 +30,8 @@ pub struct Oracle {
     files: BTreeMap<String, File>,
     /// The sources that have lost their log or left the file, and so may have gaps.
     lost_logs: BTreeSet<&'static str>,
+    /// With soft deletes, the keys that each table has had.
+    keys: BTreeMap<&'static str, BTreeSet<String>>,
     derived: derived::Derived,
 }
 
@@ -48,8 +50,11 @@ impl Oracle {
     pub fn check(&mut self, file: File, config: &PipelineConfig, sources: &[Connector; 2]) -> String {
         let checkpoint = config.open_warehouse().unwrap().checkpoint().unwrap().unwrap();
         let record = Record::of(&checkpoint).unwrap();
-        let tables: BTreeMap<_, _> =
+        let mut tables: BTreeMap<_, _> =
             checkpoint.table_names().into_iter().map(|name| (name.clone(), read(&checkpoint, &name))).collect();
+        if file.keeps_deleted {
+            self.check_deleted(&record, &mut tables);
+        }
         let mut told = Vec::new();
         assert!(record.sources.len() <= 1 + usize::from(file.has_two_sources), "a source has two records");
         for (name, own) in &record.sources {
@@ -61,7 +66,9 @@ impl Oracle {
                 let name = &replica.source_name;
                 let signature = settings.map(|settings| settings.entry(name).unwrap().signature());
                 self.files.extend(signature.map(|signature| (format!("{name} {signature}"), file)));
-                told.push(format!("{name} {}", describe(&replica.lifecycle.phase)));
+                let held = if replica.held.is_empty() { "" } else { " and held" };
+                told.push(format!("{name} {}{held}", describe(&replica.lifecycle.phase)));
+                assert!(held.is_empty() || !replica.lifecycle.phase.is_current(), "{name} is live, and held");
                 let may_have_gaps = self.lost_logs.contains(source.name);
                 self.check_replica(replica, &tables, (&server.database, position), may_have_gaps);
             }
@@ -71,6 +78,21 @@ impl Oracle {
         assert_eq!(tables["_exceptions"], []);
         (self.record, self.commits) = (record, self.commits + 1);
         told.join(", ")
+    }
+
+    /// No key leaves a table with soft deletes, and none is doubled. Takes the deleted rows out of `tables`.
+    fn check_deleted(&mut self, record: &Record, tables: &mut BTreeMap<String, Vec<Values>>) {
+        for name in ["customers", "items"] {
+            let keys = |name: &str| tables.get(name).into_iter().flatten().filter_map(|row| row.get("id")).cloned();
+            let (found, known) = (BTreeSet::from_iter(keys(name)), self.keys.entry(name).or_default());
+            if record.replicas().any(|it| it.target == name && it.lifecycle.phase.is_current()) {
+                known.extend(keys(&format!("{name}_changes")));
+            }
+            assert_eq!(known.difference(&found).next(), None, "{name} has lost a row");
+            assert!(keys(name).all_unique(), "{name} has a key twice");
+            *known = found;
+            tables.get_mut(name).into_iter().for_each(|rows| rows.retain(|row| !row.contains_key("_deleted_at")));
+        }
     }
 
     fn check_replica(
@@ -120,6 +142,11 @@ impl Oracle {
             });
         }
         seen.rows = stable;
+    }
+
+    /// Whether some table had a fork at the last commit.
+    pub fn has_fork(&self) -> bool {
+        self.record.replicas().any(|replica| !replica.held.is_empty())
     }
 
     /// Whether the last commit has all of a source's log.

@@ -115,7 +115,9 @@ impl Past {
         let first_gap = self.events.first().filter(|event| event.op == "gap").map(|gap| 0..gap.point);
         let gaps =
             gaps.map(|(last, gap)| last.point + 1..gap.point).chain(first_gap).filter(|_| may_have_gaps).collect_vec();
-        let mut expected = logged(name, database, self.since, position);
+        // The past of a large table begins before the table is published.
+        let since = self.events.first().filter(|event| event.op == "read").map_or(self.since, |it| LogPoint(it.point));
+        let mut expected = logged(name, database, since.min(self.since), position);
         expected.retain(|event| !gaps.iter().any(|gap| gap.contains(&event.point)));
         let found = self.events.iter().filter(|event| event.point % 2 == 1).cloned().collect_vec();
         assert_eq!(found, expected, "the changes of {name} are not its log");

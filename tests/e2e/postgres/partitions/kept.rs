@@ -54,20 +54,23 @@ fn a_copy_leaves_the_kept_rows_where_they_are() {
         "{RANGES}; create table rest partition of t default; insert into t select n, n from generate_series(13, 19) n"
     ));
     let pipeline = pg.pipeline(
-        "tables: { public.t: { keep_dropped_partitions: true } }\nwarehouse: { location: ./warehouse, recluster: false }",
+        "tables: { public.t: { keep_dropped_partitions: true, changes: true, history: true } }\nwarehouse: { location: ./warehouse, recluster: false }",
     );
     pipeline.once();
     let files = data_files(&pipeline, "t");
     let unlogged = |statements: &str| {
         pg.sql(&format!("select pg_drop_replication_slot('alluvia_shop'); {statements}"));
         pipeline.once();
-        pipeline.duckdb("select id || '=' || v from t where id < 13 order by id").concat().join(" ")
+        let of = |table| pipeline.duckdb(&format!("select id || '=' || v from {table} where id < 13 order by id"));
+        assert_eq!(of("(from t_history where _is_current)"), of("t"));
+        of("t").concat().join(" ")
     };
     assert_eq!(unlogged("drop table t1; delete from t where id = 11"), "1=1 2=2 12=12");
     assert_eq!(unlogged("insert into t values (2, 0)"), "1=1 2=0 12=12");
     assert!(data_files(&pipeline, "t").is_superset(&files));
     // Most rows differ, so the copy takes the place of the files.
     assert_eq!(unlogged("delete from rest; update t set v = 0"), "1=1 2=0 12=0");
+    assert_eq!(ids(&pipeline, "(from t_changes where _op = 'delete' and id < 13)"), "11");
 }
 
 #[test]
