@@ -14,7 +14,6 @@ use tokio::runtime::Handle;
 use crate::config::{PipelineConfig, SourceConfig};
 
 const STACK_BYTES: usize = 16 << 20;
-pub const SMALL_BYTES: u64 = 4 << 20;
 
 pub type Work = Box<dyn FnOnce() + Send>;
 
@@ -38,8 +37,8 @@ pub trait Host: Send + Sync {
     /// How hard the optimizer works beside a daemon's streams.
     fn optimizer_effort(&self) -> Effort;
 
-    /// A stream waits for work on rows that take no more than this in their files.
-    fn small_bytes(&self) -> u64;
+    /// A stream waits for work on all of a table whose rows take no more than this in their files.
+    fn small_table_bytes(&self) -> u64;
 
     /// For stamps and lags. It may be wrong, so nothing is removed by it.
     fn now(&self) -> Micros;
@@ -91,8 +90,8 @@ impl Host for SystemHost {
         Effort::Background
     }
 
-    fn small_bytes(&self) -> u64 {
-        SMALL_BYTES
+    fn small_table_bytes(&self) -> u64 {
+        4 << 20
     }
 
     fn now(&self) -> Micros {

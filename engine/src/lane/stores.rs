@@ -56,7 +56,7 @@ impl Stores {
     pub fn new(env: &Environment, writer: Writer, reporter: Reporter) -> Self {
         let (is_input, has_reported, rewritten, has_cut) = Default::default();
         let (dictionary, config) = (env.source.sap.as_ref().map(|_| Dictionary::default()), env.config.clone());
-        let (exceptions, small_bytes) = (env.exceptions, env.runtime.small_bytes());
+        let (exceptions, small_bytes) = (env.exceptions, env.runtime.small_table_bytes());
         Self {
             writer,
             dictionary,

@@ -19,7 +19,7 @@ use super::source::SIMULATED;
 use super::world::{Fate, World};
 use crate::command::{Command, Order};
 use crate::config::{PipelineConfig, SourceConfig};
-use crate::host::{Host, SMALL_BYTES, Work};
+use crate::host::{Host, Work};
 use crate::lane::Goal;
 use crate::metrics::Metrics;
 use crate::observed::Observed;
@@ -138,8 +138,8 @@ impl Host for Daemon {
         Effort::Off
     }
 
-    fn small_bytes(&self) -> u64 {
-        if self.world.has_large_tables { 0 } else { SMALL_BYTES }
+    fn small_table_bytes(&self) -> u64 {
+        self.world.small_table_bytes
     }
 
     fn now(&self) -> Micros {
@@ -165,7 +165,7 @@ impl Host for Daemon {
     }
 
     fn spawn_blocking(&self, work: Work) {
-        let is_slow = self.world.has_large_tables && self.world.scheduler.one_in(2);
+        let is_slow = self.world.small_table_bytes == 0 && self.world.scheduler.one_in(2);
         self.spawn(self.world.scheduler.delay(if is_slow { 1500 } else { 30 }).map(|()| work()).boxed());
     }
 

@@ -61,7 +61,7 @@ impl Scenario {
         let dice = self.world.scheduler.clone();
         (0..10).for_each(|_| self.write());
         for _ in 0..faults {
-            if self.world.has_large_tables && dice.one_in(4) {
+            if self.world.small_table_bytes == 0 && dice.one_in(4) {
                 self.provoke_fork();
             }
             for _ in 0..=dice.below(if dice.one_in(4) { 20 } else { 4 }) {

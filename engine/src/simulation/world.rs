@@ -23,10 +23,10 @@ pub struct World {
     pub folder: TempDir,
     /// `east` and `west`.
     pub sources: [Connector; 2],
-    /// Every table that has a row counts as large, so that workers do what a lane would do for a small one.
-    pub has_large_tables: bool,
     /// How far the machine's clock is from the true time.
     pub clock_error: Mutex<Micros>,
+    /// Under some seeds all its tables count as large, and under others those with several files.
+    pub small_table_bytes: u64,
     pub next_commit: Mutex<Fate>,
     pub oracle: Mutex<Oracle>,
     pub steps: Mutex<Vec<String>>,
@@ -50,8 +50,8 @@ impl World {
         };
         let (sources, folder) = (["east", "west"].map(source), tempfile::tempdir_in("/dev/shm").unwrap());
         let (clock_error, next_commit, oracle, steps) = Default::default();
-        let has_large_tables = seed.is_multiple_of(2);
-        Arc::new(Self { scheduler, folder, sources, has_large_tables, clock_error, next_commit, oracle, steps })
+        let small_table_bytes = [0, u64::MAX, 0, 3000][seed as usize % 4];
+        Arc::new(Self { scheduler, folder, sources, clock_error, small_table_bytes, next_commit, oracle, steps })
     }
 
     /// By its name in the file. A file's only source is `east`.

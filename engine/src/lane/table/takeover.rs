@@ -128,7 +128,7 @@ impl Table<'_> {
         let carries_kept = keeps_rows && self.spared(table)?.is_none();
         let Comparisons { rows, versions, .. } = self.last_found(table)?;
         let is_small = |found: &Option<(TableRef, Comparison)>| {
-            found.as_ref().is_some_and(|(_, found)| found.bytes() <= self.env.runtime.small_bytes())
+            found.as_ref().is_some_and(|(_, found)| found.bytes() <= self.env.runtime.small_table_bytes())
         };
         if has_live_past {
             let is_wrong = rows.as_ref().map_or(Ok(false), |rows| self.differs_little(table, rows).map(|is| !is))?;
