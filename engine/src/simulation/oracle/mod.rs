@@ -32,6 +32,8 @@ pub struct Oracle {
     files: BTreeMap<String, File>,
     /// The sources that have lost their log or left the file, and so may have gaps.
     lost_logs: BTreeSet<&'static str>,
+    /// With soft deletes, the keys that each table has had.
+    keys: BTreeMap<&'static str, BTreeSet<String>>,
     derived: derived::Derived,
 }
 
@@ -53,8 +55,11 @@ impl Oracle {
         let checkpoint = warehouse.checkpoint_after(self.checkpoint.as_ref()).unwrap().unwrap();
         let record = Record::after(self.checkpoint.as_ref().zip(Some(&self.record)), &checkpoint).unwrap();
         assert_eq!(record, Record::read(&warehouse).unwrap());
-        let tables: BTreeMap<_, _> =
+        let mut tables: BTreeMap<_, _> =
             checkpoint.table_names().into_iter().map(|name| (name.clone(), read(&checkpoint, &name))).collect();
+        if file.keeps_deleted {
+            self.check_deleted(&record, &mut tables);
+        }
         let mut told = Vec::new();
         assert!(record.sources.len() <= 1 + usize::from(file.has_two_sources), "a source has two records");
         for (name, own) in &record.sources {
@@ -66,7 +71,9 @@ impl Oracle {
                 let name = &replica.source_name;
                 let signature = settings.map(|settings| settings.entry(name).unwrap().signature());
                 self.files.extend(signature.map(|signature| (format!("{name} {signature}"), file)));
-                told.push(format!("{name} {}", describe(&replica.lifecycle.phase)));
+                let held = if replica.held.is_empty() { "" } else { " and held" };
+                told.push(format!("{name} {}{held}", describe(&replica.lifecycle.phase)));
+                assert!(held.is_empty() || !replica.lifecycle.phase.is_current(), "{name} is live, and held");
                 let may_have_gaps = self.lost_logs.contains(source.name);
                 self.check_replica(replica, &tables, (&server.database, position), may_have_gaps);
             }
@@ -76,6 +83,21 @@ impl Oracle {
         assert_eq!(tables["_exceptions"], []);
         (self.checkpoint, self.record, self.commits) = (Some(checkpoint), record, self.commits + 1);
         told.join(", ")
+    }
+
+    /// No key leaves a table with soft deletes, and none is doubled. Takes the deleted rows out of `tables`.
+    fn check_deleted(&mut self, record: &Record, tables: &mut BTreeMap<String, Vec<Values>>) {
+        for name in ["customers", "items"] {
+            let keys = |name: &str| tables.get(name).into_iter().flatten().filter_map(|row| row.get("id")).cloned();
+            let (found, known) = (BTreeSet::from_iter(keys(name)), self.keys.entry(name).or_default());
+            if record.replicas().any(|it| it.target == name && it.lifecycle.phase.is_current()) {
+                known.extend(keys(&format!("{name}_changes")));
+            }
+            assert_eq!(known.difference(&found).next(), None, "{name} has lost a row");
+            assert!(keys(name).all_unique(), "{name} has a key twice");
+            *known = found;
+            tables.get_mut(name).into_iter().for_each(|rows| rows.retain(|row| !row.contains_key("_deleted_at")));
+        }
     }
 
     fn check_replica(
@@ -125,6 +147,11 @@ impl Oracle {
             });
         }
         seen.rows = stable;
+    }
+
+    /// Whether some table had a fork at the last commit.
+    pub fn has_fork(&self) -> bool {
+        self.record.replicas().any(|replica| !replica.held.is_empty())
     }
 
     /// Whether the last commit has all of a source's log.
