@@ -47,7 +47,7 @@ def gh_ost(source: mysql.Server, rows: int) -> str:
 
 def online_schema_change(source: mysql.Server, rows: int) -> str:
     """The same for pt-online-schema-change, without the triggers that would follow other writers."""
-    names = columns(source)
+    names = columns(source).replace(", channel", "")
     definition = source.sql(f"show create table {DATABASE}.orders").split("\t")[1].replace("\\n", "\n")
     return f"""
         {definition.replace("`orders`", "`_orders_new`", 1)};
