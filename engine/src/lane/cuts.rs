@@ -57,7 +57,6 @@ impl<'a> Cuts<'a> {
     /// Hands over the tables as the lane has restored them.
     pub fn open(&mut self, tables: &mut Tables<'_>) -> Result<()> {
         self.widenings = tables.widen_members(LogPoint::default())?;
-        tables.review_conversions()?;
         self.send(tables, Occasion::Opening, self.env.runtime.instant(), None)
     }
 
@@ -80,8 +79,6 @@ impl<'a> Cuts<'a> {
             self.widenings = tables.widen_members(point)?;
         }
 
-        tables.review_conversions()?;
-
         // A late record of one partition says nothing of the others.
         let newest =
             newest.filter(|_| tables.stream().source().replay().is_none()).map(|time| time.min(env.runtime.now()));
@@ -100,6 +97,8 @@ impl<'a> Cuts<'a> {
         began: Instant,
         read: Option<(LogPoint, Counts, Option<Micros>)>,
     ) -> Result<()> {
+        tables.release_held()?;
+        tables.review_conversions()?;
         let (is_caught_up, widenings, (verdict, answer)) = (tables.is_caught_up(), self.widenings, oneshot::channel());
         let TablesCut { record, tables, plans, rewritten } = tables.cut();
         self.in_flight = Some(InFlight { verdict: answer, has_widened: widenings != self.landed_widenings, read });

@@ -14,10 +14,12 @@ use alluvia_pipeline::{Scales, exceptions_delta, exceptions_spec};
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use itertools::Itertools;
+use tokio_util::sync::CancellationToken;
 
 use super::environment::Environment;
 use super::message::{ExceptionFilter, Moved, Report, Reporter, Rows, Write};
 use crate::config::{EXCEPTIONS_NAME, PipelineConfig};
+use crate::record::{PerCompanion, ReplicaRecord};
 use crate::rescale::rescale;
 
 /// Derived tables take so many moved rows as writes even where those are most of their input.
@@ -67,6 +69,22 @@ impl Stores {
             rewritten,
             has_cut,
         }
+    }
+
+    /// One table's stored generations and these others, for a worker. Nothing that is written there is reported.
+    pub fn fork(&self, env: &Environment, of: &ReplicaRecord, others: Vec<TableRef>, stop: CancellationToken) -> Self {
+        let tables = of.stored().into_iter().map(|(_, table)| table).chain(others);
+        let writer = self.writer.fork(tables, env.memory.writer, move || stop.is_cancelled());
+        let names = PerCompanion::names(&of.target).into_iter().chain([of.target.clone()]);
+        let is_input = names.map(|name| (name, false)).collect();
+        Self { dictionary: None, is_input, ..Self::new(env, writer, self.reporter.clone()) }
+    }
+
+    /// Takes all of a fork's generations but `except`. Those that are published must be withheld or damaged, so that
+    /// their dependents learn of the difference when readers do.
+    pub fn adopt(&mut self, fork: Self, except: Option<TableRef>) {
+        self.writer.adopt(&fork.writer, |table| Some(table) != except);
+        self.rewritten.extend(fork.rewritten);
     }
 
     pub fn writer(&self) -> &Writer {
@@ -122,7 +140,8 @@ impl Stores {
     /// The next cut publishes the generation, in place of `previous`.
     pub fn promote(&mut self, table: TableRef, previous: Option<TableRef>, promotion: Promotion) -> Result<()> {
         let (name, seen) = (self.writer.name(table)?.to_owned(), previous.and_then(|it| self.writer.visible(it)));
-        match previous.filter(|_| promotion == Promotion::Amended) {
+        // One that comes from a fork has taken those files already, and has been written to since.
+        match previous.filter(|_| promotion == Promotion::Amended && !self.writer.is_promoted(table)) {
             Some(previous) => self.writer.promote_with_files_of(table, previous)?,
             None => self.writer.promote(table)?,
         }
@@ -171,7 +190,7 @@ impl Stores {
     }
 
     pub fn is_large(&self, table: TableRef) -> bool {
-        self.writer.version(table).is_ok_and(|version| version.bytes() > self.small_bytes)
+        self.writer.bytes(table).is_ok_and(|bytes| bytes > self.small_bytes)
     }
 
     /// Gives a large table's columns other types, and leaves its files to workers. Says whether it could.

@@ -367,6 +367,11 @@ impl<'a> Tables<'a> {
         std::mem::take(&mut self.awaiting_conversion)
     }
 
+    pub fn release_held(&mut self) -> Result<()> {
+        let held: Vec<_> = self.active().filter(|(_, record, _)| !record.held.is_empty()).map(|(id, ..)| id).collect();
+        held.into_iter().try_for_each(|id| self.table(id)?.release_held())
+    }
+
     /// The claim is committed before anything is made under it, so there is no position yet.
     pub fn claim(&mut self, claim: Claim) {
         (self.record.claim, self.record.position, self.record.position_text) = (Some(claim), None, None);

@@ -165,10 +165,10 @@ impl Host for Daemon {
     }
 
     fn spawn_blocking(&self, work: Work) {
-        // A conversion lasts through commits and faults. Copies that did would leave few tables live.
-        let may_convert = self.world.small_table_bytes < u64::MAX && !self.world.oracle.lock().is_copying();
-        let is_slow = may_convert && self.world.scheduler.one_in(2);
-        self.spawn(self.world.scheduler.delay(if is_slow { 4000 } else { 30 }).map(|()| work()).boxed());
+        // Conversions and forks last through commits and faults. Copies that took as long would leave few tables live.
+        let is_slow = self.world.small_table_bytes < u64::MAX && self.world.scheduler.one_in(2);
+        let slow = if self.world.oracle.lock().is_copying() { 1500 } else { 4000 };
+        self.spawn(self.world.scheduler.delay(if is_slow { slow } else { 30 }).map(|()| work()).boxed());
     }
 
     fn spawn_thread(&self, _: &str, work: Work) -> Result<()> {

@@ -7,6 +7,7 @@ mod comparison;
 mod conversion;
 mod damage;
 mod files;
+mod forks;
 mod large;
 mod lease;
 mod loads;
