@@ -36,7 +36,7 @@ struct Detail {
 pub fn generators(fingerprint: &Fingerprint) -> Vec<Arc<Generator>> {
     let generator = |column: usize| {
         let (name, stamp) = (fingerprint.schema.columns[column].name.clone(), &fingerprint.stamps[column]);
-        let generation = stamp.generation.clone()?;
+        let generation = stamp.generation.as_deref()?.clone();
         let inputs: Vec<_> =
             generation.inputs.iter().map(|id| fingerprint.schema.index_of(*id)).collect::<Option<_>>()?;
         let input_codecs = inputs.iter().map(|at| fingerprint.stamps[*at].codec).collect();

@@ -154,9 +154,17 @@ pub fn compile(settings: &TableSettings<'_>, source: &SourceTable, lineage: &mut
     let deleted_at = soft_delete.map(|line| add(DELETED_AT_ID.0, DELETED_AT, line));
     check_distinct(columns.iter().map(|column| column.name.as_str()).zip(lines), ON_COLLISION)?;
 
+    // A plan lasts as long as its table.
+    columns.shrink_to_fit();
+    outputs.shrink_to_fit();
+    names.shrink_to_fit();
+    slots.slots.shrink_to_fit();
     let schema = Arc::new(TableSchema { columns, identity, unique });
     let columns = [&shaped_columns, &schema.columns[outputs.len()..]].concat();
-    let shaped = Arc::new(TableSchema { columns, ..TableSchema::clone(&schema) });
+    let shaped = match columns == schema.columns {
+        true => schema.clone(),
+        false => Arc::new(TableSchema { columns, ..TableSchema::clone(&schema) }),
+    };
     let renamed = settings.entries(|config| &config.rename).map(|it| it.value);
     let renamed = renamed.filter(|(from, _)| slots.dropped.contains(from)).map(|(_, to)| to.value.clone());
     let dropped = renamed.chain(slots.dropped.iter().cloned()).collect_vec();

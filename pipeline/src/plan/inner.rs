@@ -74,7 +74,8 @@ impl TablePlan {
         earlier: impl Fn(ColumnId) -> Option<&'a ArrayRef>,
     ) -> Result<()> {
         for (at, output) in self.outputs.iter().enumerate().filter(|(_, output)| output.paths.has_inputs()) {
-            let Recipe::Compute(Formula { expression, .. }) = &self.slots[output.slot].recipe else { continue };
+            let Recipe::Compute(formula) = &self.slots[output.slot].recipe else { continue };
+            let Formula { expression, .. } = &**formula;
             let stored = |slot| self.outputs.iter().position(|output| output.slot == slot && output.mask.is_none());
             let Some(places) = expression.inputs.iter().map(|input| stored(input.at)).collect::<Option<Vec<_>>>()
             else {

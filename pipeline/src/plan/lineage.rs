@@ -26,7 +26,7 @@ pub struct Lineage {
     pub decoding: Option<Decoding>,
     pub(super) known: Shared<Vec<Known>>,
     /// Every form in which a column was ever stored. Its position gives its id.
-    forms: Shared<Vec<Form>>,
+    forms: Shared<Vec<Shared<Form>>>,
     /// The partitions that its generation has lost.
     pub expired: Option<Expired>,
     /// An infinity in its generation's key is stored as that word. The first release stored the year 9999 or 1 there.
@@ -44,7 +44,7 @@ pub struct Lineage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Known {
     /// Its id in each incarnation of the table that had it.
-    ids: BTreeMap<String, ColumnId>,
+    ids: Ids,
     /// Latest first.
     pub names: Vec<String>,
     /// The names in the file that exclude or mask it.
@@ -52,6 +52,45 @@ pub(super) struct Known {
     /// The positions of those that it is or was generated from, if its log left it out then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made_from: Option<Vec<usize>>,
+}
+
+/// A map as a sorted list: it nearly always has one entry, and a tree's smallest node has room for eleven.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "BTreeMap<String, ColumnId>", into = "BTreeMap<String, ColumnId>")]
+struct Ids(Vec<(String, ColumnId)>);
+
+impl Ids {
+    fn get(&self, incarnation: &str) -> Option<&ColumnId> {
+        self.place(incarnation).ok().map(|at| &self.0[at].1)
+    }
+
+    fn insert(&mut self, incarnation: &str, id: ColumnId) {
+        match self.place(incarnation) {
+            Ok(at) => self.0[at].1 = id,
+            Err(at) => {
+                self.0.reserve_exact(1);
+                self.0.insert(at, (incarnation.to_owned(), id));
+            }
+        }
+    }
+
+    fn place(&self, incarnation: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(own, _)| own.as_str().cmp(incarnation))
+    }
+}
+
+impl From<BTreeMap<String, ColumnId>> for Ids {
+    fn from(ids: BTreeMap<String, ColumnId>) -> Self {
+        let mut list = Vec::with_capacity(ids.len());
+        list.extend(ids);
+        Self(list)
+    }
+}
+
+impl From<Ids> for BTreeMap<String, ColumnId> {
+    fn from(ids: Ids) -> Self {
+        ids.0.into_iter().collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,14 +170,15 @@ impl Form {
 impl Lineage {
     /// Whether this is a table that took the name of one seen before.
     pub(super) fn is_replaced_by(&self, source: &SourceTable) -> bool {
-        !self.known.is_empty() && !self.known.iter().any(|known| known.ids.contains_key(&source.incarnation))
+        !self.known.is_empty() && !self.known.iter().any(|known| known.ids.get(&source.incarnation).is_some())
     }
 
     /// Has the columns of `next` recognized by the ids that they have in `earlier`, rather than by their names.
     pub fn continue_in(&mut self, earlier: &SourceTable, next: &SourceTable) {
         for known in self.known.iter_mut() {
-            let id = known.ids.get(&earlier.incarnation).copied();
-            known.ids.extend(id.map(|id| (next.incarnation.clone(), id)));
+            if let Some(id) = known.ids.get(&earlier.incarnation).copied() {
+                known.ids.insert(&next.incarnation, id);
+            }
         }
     }
 
@@ -164,8 +204,9 @@ impl Lineage {
                 self.known.len() - 1
             });
             let known = &mut self.known[at];
-            known.ids.insert(source.incarnation.clone(), column.id);
+            known.ids.insert(&source.incarnation, column.id);
             known.names.retain(|name| *name != column.name);
+            known.names.reserve_exact(1);
             known.names.insert(0, column.name.clone());
             at
         };
@@ -188,7 +229,7 @@ impl Lineage {
         let Values { mask, paths, kind, source_type, is_by_value } = values;
         let at = self.forms.iter().position(|form| form.origin == *origin && form.takes(values));
         let at = at.unwrap_or_else(|| {
-            self.forms.push(Form {
+            self.forms.push(Shared::new(Form {
                 origin: origin.clone(),
                 mask,
                 paths: paths.clone(),
@@ -198,10 +239,10 @@ impl Lineage {
                 in_companions: false,
                 companion_name: None,
                 left_companions: false,
-            });
+            }));
             self.forms.len() - 1
         });
-        let form = &mut self.forms[at];
+        let form = &mut *self.forms[at];
         if is_by_value && !form.is_by_value {
             (form.kind, form.is_by_value) = (holding(Digits::default(), kind), true);
         } else if form.kind.widens_to(kind) {
@@ -244,8 +285,8 @@ impl Lineage {
         }
     }
 
-    pub(super) fn forms_of(&self, origin: &ColumnOrigin) -> Vec<(ColumnId, Form)> {
-        let own = self.all_forms().filter(|(_, form)| form.origin == *origin);
+    pub(super) fn forms_of(&self, origin: &ColumnOrigin) -> Vec<(ColumnId, Shared<Form>)> {
+        let own = (FIRST_ID..).map(ColumnId).zip(self.forms.iter()).filter(|(_, form)| form.origin == *origin);
         let mut forms: Vec<_> = own.map(|(id, form)| (id, form.clone())).collect();
         // A plan keeps them for each column, and most have one.
         forms.shrink_to_fit();
@@ -253,7 +294,7 @@ impl Lineage {
     }
 
     pub(super) fn all_forms(&self) -> impl Iterator<Item = (ColumnId, &Form)> {
-        (FIRST_ID..).map(ColumnId).zip(self.forms.iter())
+        (FIRST_ID..).map(ColumnId).zip(self.forms.iter().map(|form| &**form))
     }
 
     /// All that a source column has been called, in the source and in its past. `None` for a computed one.

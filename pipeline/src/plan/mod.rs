@@ -48,6 +48,7 @@ use hashbrown::HashSet;
 use itertools::Itertools;
 
 use self::lineage::{ColumnOrigin, Form};
+use self::shared::Shared;
 use crate::Origin;
 use crate::batch::{batch_of, keep_rows, new_and_old, same_instant};
 use crate::config::{Mask, OnBadValue};
@@ -85,7 +86,7 @@ pub struct TablePlan {
     /// The origin columns that are stored now, or once were.
     origin_ids: Vec<ColumnId>,
     slots: Vec<Slot>,
-    filter: Option<Formula>,
+    filter: Option<Box<Formula>>,
     horizon: Option<Horizon>,
     /// The stored columns, but for the two that Alluvia may add after them.
     outputs: Vec<Output>,
@@ -138,7 +139,7 @@ struct Slot {
 enum Recipe {
     AsIs,
     Cast { from: ColumnType },
-    Compute(Formula),
+    Compute(Box<Formula>),
     Constant(String),
 }
 
@@ -159,7 +160,7 @@ struct Output {
     /// Empty if it has a mask.
     paths: Paths,
     /// All the forms in which this column has been stored, the present one too.
-    forms: Vec<(ColumnId, Form)>,
+    forms: Vec<(ColumnId, Shared<Form>)>,
 }
 
 impl Slot {

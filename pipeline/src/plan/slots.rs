@@ -34,7 +34,7 @@ pub struct Slots<'a> {
     pub slots: Vec<Slot>,
     pub choices: Vec<Choice>,
     pub names: Vec<Names>,
-    pub filter: Option<Formula>,
+    pub filter: Option<Box<Formula>>,
     /// The names of the columns that the source no longer has.
     pub dropped: Vec<String>,
     pub warnings: Vec<String>,
@@ -279,7 +279,7 @@ impl<'a> Slots<'a> {
         sql: Given<&Text>,
         veils: bool,
         compile: fn(&Syntax, Vec<Input>) -> Result<Expression>,
-    ) -> Result<Option<(Formula, Syntax)>> {
+    ) -> Result<Option<(Box<Formula>, Syntax)>> {
         let at_line = |error: Error| error.at(sql.value.line);
         let syntax = Syntax::parse(sql.value).map_err(at_line)?;
         let mut read = Vec::new();
@@ -319,6 +319,6 @@ impl<'a> Slots<'a> {
             veiled,
             secret: read().any(|slot| slot.secret),
         };
-        Ok(Some((formula, syntax)))
+        Ok(Some((Box::new(formula), syntax)))
     }
 }

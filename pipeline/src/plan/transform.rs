@@ -126,7 +126,7 @@ impl TablePlan {
             _ => None,
         });
         let (mut rows, mut slots) = (Vec::new(), Vec::new());
-        for Formula { sources, .. } in computed.chain(&self.filter) {
+        for Formula { sources, .. } in computed.chain(&self.filter).map(Box::as_ref) {
             let Some(some) = frame.any_left_out(sources) else { continue };
             rows.extend(some.set_indices().filter(|row| !sources.iter().all(|slot| frame.is_left_out(*slot, *row))));
             slots.extend(sources.iter().filter(|slot| frame.left_out[**slot].is_some()));

@@ -26,8 +26,6 @@ pub struct Shape {
     pub iceberg: Arc<Schema>,
     /// The schema of batches.
     pub arrow: SchemaRef,
-    /// The same with field ids, for the Parquet writer.
-    pub tagged: SchemaRef,
     /// The leaves are in the order of the Parquet file.
     pub leaves: Vec<Leaf>,
     pub scheme: Scheme,
@@ -39,13 +37,13 @@ pub struct Shape {
 impl Shape {
     pub fn new(spec: TableSpec, field_ids: Vec<i32>) -> Result<Arc<Self>> {
         let mut leaves = Vec::new();
-        let (fields, tagged): (Vec<_>, Vec<_>) = (spec.schema.columns.iter().zip(&field_ids).enumerate())
+        let fields: Vec<_> = (spec.schema.columns.iter().zip(&field_ids).enumerate())
             .map(|(at, (column, id))| {
-                let (mut field, tagged) = bind(&column.name, &column.kind, Some(vec![at]), &mut { *id }, &mut leaves);
+                let (mut field, _) = bind(&column.name, &column.kind, Some(vec![at]), &mut { *id }, &mut leaves);
                 Arc::make_mut(&mut field).doc.clone_from(&column.doc);
-                (field, tagged)
+                field
             })
-            .unzip();
+            .collect();
         if leaves.is_empty() {
             return Err(Error::table("a table needs a column")
                 .remedy("add a column and run `alluvia reload` on the table, or leave it out"));
@@ -65,7 +63,6 @@ impl Shape {
         Ok(Arc::new(Self {
             iceberg: iceberg.into(),
             arrow: spec.schema.arrow(),
-            tagged: Arc::new(ArrowSchema::new(tagged)),
             scheme: partition.iter().map(|((id, _), transform)| (*id, iceberg_transform(*transform))).collect(),
             partition_path: partition.map(|((_, path), _)| path),
             sorted_by: cluster.iter().map(|(id, _)| *id).collect(),
@@ -92,6 +89,14 @@ impl Shape {
         });
         let ids = ids.collect();
         Self::new(spec, ids)
+    }
+
+    /// The schema of batches with field ids, for the Parquet writer. It is large, so only an open file keeps it.
+    pub fn tagged(&self) -> SchemaRef {
+        let columns = self.spec.schema.columns.iter().zip(&self.field_ids);
+        let fields =
+            columns.map(|(column, id)| bind(&column.name, &column.kind, None, &mut { *id }, &mut Vec::new()).1);
+        Arc::new(ArrowSchema::new(fields.collect::<Vec<_>>()))
     }
 
     pub fn leaf(&self, id: i32) -> Option<&Leaf> {

@@ -18,7 +18,7 @@ pub struct Fingerprint {
     /// With no source types, as they say nothing about the stored values.
     pub schema: Arc<TableSchema>,
     /// One for each of the schema's columns.
-    pub stamps: Vec<Stamp>,
+    pub stamps: Arc<[Stamp]>,
     /// The constraint behind the primary key.
     pub key_constraint: Option<u32>,
     /// The table itself, or else its partitions at every level, in the order of their ids.
@@ -43,13 +43,13 @@ pub struct Stamp {
     pub label_versions: Vec<(u32, u32)>,
     /// An enum's labels. Like `missing`, they are values, which a masked column must not leave in a checkpoint.
     #[serde(skip)]
-    pub labels: Option<HashSet<String>>,
+    pub labels: Option<Arc<HashSet<String>>>,
     /// What rows older than the column read in it.
     #[serde(skip)]
     pub missing: Option<String>,
     /// Only for a column that the log leaves out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub generation: Option<Generation>,
+    pub generation: Option<Box<Generation>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,7 +77,7 @@ pub struct Part {
 
 impl Fingerprint {
     pub fn columns(&self) -> impl Iterator<Item = (&Column, &Stamp)> {
-        self.schema.columns.iter().zip(&self.stamps)
+        self.schema.columns.iter().zip(self.stamps.iter())
     }
 
     /// The columns that the log has.
@@ -115,7 +115,7 @@ impl Fingerprint {
         let Some(at) = self.schema.index_of(id) else { return };
         let column = &mut Arc::make_mut(&mut self.schema).columns[at];
         (column.kind, column.comparison) = (stamp.codec.kind(), comparison);
-        self.stamps[at] = stamp;
+        Arc::make_mut(&mut self.stamps)[at] = stamp;
     }
 
     pub fn rows_builder(&self) -> RowsBuilder {

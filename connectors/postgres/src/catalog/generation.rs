@@ -1,5 +1,7 @@
 //! How a generated column that the log leaves out is made, as SQL over the values that the log does have.
 
+use std::sync::Arc;
+
 use alluvia_model::{ColumnId, Identity, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -97,7 +99,7 @@ impl Table {
                     Err(fault) => return Err(fault.error),
                 }
             }
-            self.fingerprint.stamps[at].generation = Some(generation);
+            Arc::make_mut(&mut self.fingerprint.stamps)[at].generation = Some(generation);
         }
         Ok(is_whole)
     }
@@ -187,8 +189,8 @@ impl Fingerprint {
     }
 
     fn generations_beside<'a>(&mut self, other: &'a Self) -> impl Iterator<Item = (&mut Generation, &'a Generation)> {
-        self.schema.columns.iter().zip(&mut self.stamps).filter_map(move |(column, stamp)| {
-            stamp.generation.as_mut().zip(other.stamps[other.schema.index_of(column.id)?].generation.as_ref())
+        self.schema.columns.iter().zip(Arc::make_mut(&mut self.stamps)).filter_map(move |(column, stamp)| {
+            stamp.generation.as_deref_mut().zip(other.stamps[other.schema.index_of(column.id)?].generation.as_deref())
         })
     }
 }

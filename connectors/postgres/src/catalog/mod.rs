@@ -35,7 +35,7 @@ use crate::connection::{Connection, array};
 pub const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
 pub struct Catalog {
-    pub tables: BTreeMap<String, Table>,
+    pub tables: BTreeMap<String, Box<Table>>,
     names: BTreeMap<u32, String>,
     row_types: Vec<u32>,
 }
@@ -72,7 +72,7 @@ impl Catalog {
     async fn read_where(connection: &mut Connection, publishing: &Publishing, filter: &str) -> Result<Self> {
         let sql = include_str!("relations.sql").replace("$expression", include_str!("expression.sql"));
         let sql = sql.replace("$filter", filter);
-        let relations: Vec<Relation> = connection.select(&sql).await?;
+        let mut relations: Vec<Relation> = connection.select(&sql).await?;
         let type_oids = relations.iter().flat_map(|relation| &relation.columns).map(|column| column.type_oid).collect();
         let types = Types::read(connection, type_oids).await?;
         let publications = Publication::read_for(connection, publishing.names(), &relations).await?;
@@ -86,13 +86,12 @@ impl Catalog {
             version: connection.version,
         };
 
-        let (roots, partitions): (Vec<_>, Vec<_>) = relations.into_iter().partition(|it| it.oid == it.root);
         let mut by_root: BTreeMap<u32, Vec<Relation>> = BTreeMap::new();
-        for partition in partitions {
+        for partition in relations.extract_if(.., |it| it.oid != it.root) {
             by_root.entry(partition.root).or_default().push(partition);
         }
-        let mut tables = BTreeMap::<String, Table>::new();
-        for root in roots {
+        let mut tables = BTreeMap::<String, Box<Table>>::new();
+        for root in relations {
             let partitions = by_root.remove(&root.oid).unwrap_or_default();
             let table = surroundings.table(root, partitions)?;
             if let Some(first) = tables.get_mut(&table.source.name) {
@@ -100,7 +99,7 @@ impl Catalog {
                     format!("{} and {} are written alike in a pipeline file", first.root.sql_name, table.root.sql_name);
                 first.source.unfit = Some(Cause::new(what, "rename one of them"));
             } else {
-                tables.insert(table.source.name.clone(), table);
+                tables.insert(table.source.name.clone(), Box::new(table));
             }
         }
         let names = tables.iter().map(|(name, table)| (table.root.oid, name.clone())).collect();
@@ -117,7 +116,7 @@ impl Catalog {
     }
 
     pub fn by_oid(&self, oid: u32) -> Option<&Table> {
-        self.tables.get(self.names.get(&oid)?)
+        self.tables.get(self.names.get(&oid)?).map(Box::as_ref)
     }
 
     /// Whether the relation is a published table, or a partition of one.

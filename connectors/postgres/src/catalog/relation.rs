@@ -71,7 +71,7 @@ pub struct Attribute {
     pub version: u32,
     /// Empty, `s` for stored or `v` for virtual.
     pub generated: String,
-    pub expression: Option<Expression>,
+    pub expression: Option<Box<Expression>>,
     /// How many dimensions an array is declared with.
     pub dimensions: i32,
     /// As SQL names it.
@@ -90,6 +90,11 @@ pub struct UniqueIndex {
 }
 
 impl Relation {
+    /// Frees what a finished table needs only for the SQL of generated columns.
+    pub(super) fn forget_columns(&mut self) {
+        (self.columns, self.names, self.missing) = Default::default();
+    }
+
     pub fn is_leaf(&self) -> bool {
         self.kind != 'p'
     }

@@ -51,11 +51,13 @@ pub struct CatalogContext<'a> {
 }
 
 impl CatalogContext<'_> {
-    pub fn table(&self, root: Relation, partitions: Vec<Relation>) -> Result<Table> {
+    pub fn table(&self, mut root: Relation, mut partitions: Vec<Relation>) -> Result<Table> {
         let named = self.publications[0].filter(|_| self.is_named);
         let candidate =
             Candidate { root: &root, partitions: &partitions, named, role: self.role, version: self.version };
-        let (mut columns, mut stamps, mut sql_types, mut warnings) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (width, mut warnings) = (root.columns.len(), Vec::new());
+        let (mut columns, mut stamps, mut sql_types) =
+            (Vec::with_capacity(width), Vec::with_capacity(width), Vec::with_capacity(width));
         let key = candidate.key();
         for attribute in &root.columns {
             let name = &attribute.name;
@@ -75,7 +77,7 @@ impl CatalogContext<'_> {
             let generated_from = generation.as_ref().map(|generation| generation.inputs.clone());
             let column = Column::new(attribute.attnum, name, stamp.codec.kind());
             columns.push(Column { comparison, source_type, generated_from, ..column });
-            stamp.generation = generation;
+            stamp.generation = generation.map(Box::new);
             stamps.push(stamp);
             sql_types.push(sql_type);
         }
@@ -118,18 +120,24 @@ impl CatalogContext<'_> {
             is_default: it.bounds.as_deref() == Some("DEFAULT"),
             is_born: it.is_born_partition,
         };
-        let parts = candidate.relations().skip(is_partitioned.into()).map(part).collect();
+        let mut parts: Vec<_> = candidate.relations().skip(is_partitioned.into()).map(part).collect();
+        parts.shrink_to_fit();
+        let is_plain = schema.columns.iter().all(|column| column.source_type.is_plain());
         let fingerprint = Fingerprint {
             oid: root.oid,
             last_attnum: root.last_attnum,
-            schema: Arc::new(schema.with_source_types(|_| SourceType::Plain)),
-            stamps,
+            schema: if is_plain { schema } else { Arc::new(schema.with_source_types(|_| SourceType::Plain)) },
+            stamps: stamps.into(),
             key_constraint: root.primary_key().and_then(|index| index.constraint),
             parts,
             membership,
             via_root: is_partitioned && named.is_some_and(|named| named.via_root),
             stays_logged: !is_partitioned && self.publications.iter().flatten().any(|it| it.lists(root.oid)),
         };
+        partitions.iter_mut().for_each(Relation::forget_columns);
+        if fingerprint.stamps.iter().all(|stamp| stamp.generation.is_none()) {
+            root.forget_columns();
+        }
         Ok(Table { source, fingerprint, sql_types, root, partitions, unlogged })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::sync::Arc;
 
 use alluvia_model::{Comparison, Error, MAX_PRECISION, Result, SourceType};
 use serde::Deserialize;
@@ -132,7 +133,8 @@ impl Types {
             codec,
             form,
             label_versions: value.labels.iter().map(|(oid, version, _)| (*oid, *version)).collect(),
-            labels: (value.kind == 'e').then(|| value.labels.iter().map(|(_, _, label)| label.clone()).collect()),
+            labels: (value.kind == 'e')
+                .then(|| Arc::new(value.labels.iter().map(|(_, _, label)| label.clone()).collect())),
             missing: None,
             generation: None,
         };

@@ -27,6 +27,7 @@ use postgres_protocol::message::frontend;
 use serde::de::DeserializeOwned;
 pub use startup::{Purpose, connect};
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
+use transcript::Digest;
 pub use transcript::Transcript;
 
 use crate::decode::{Cursor, Encoding};
@@ -115,23 +116,39 @@ impl Connection {
 
     /// Runs statements that may wait for a lock or for other transactions.
     pub async fn query_patiently(&mut self, sql: &str) -> Result<Vec<Row>, Fault> {
+        let mut rows = Vec::new();
+        self.for_each_row(sql, |row| rows.push(row)).await?;
+        Ok(rows)
+    }
+
+    async fn for_each_row(&mut self, sql: &str, mut take: impl FnMut(Row)) -> Result<(), Fault> {
         self.start(sql).await?;
-        let (mut rows, encoding) = (Vec::new(), self.encoding.clone());
+        let (mut digest, encoding) = (self.transcript.as_ref().map(|_| Digest::default()), self.encoding.clone());
         let mut keep = |frame: Frame<'_>| {
             if frame.tag == b'D' {
-                rows.push(data_row(frame.body, &encoding).ok_or_else(|| malformed("a row"))?);
+                let row = data_row(frame.body, &encoding).ok_or_else(|| malformed("a row"))?;
+                digest.iter_mut().for_each(|digest| digest.add(&row));
+                take(row);
             }
             Ok(true)
         };
         while self.read(&mut keep).await? {}
-        self.transcript.iter_mut().for_each(|transcript| transcript.note(sql, &rows));
-        Ok(rows)
+        if let Some((transcript, digest)) = self.transcript.as_mut().zip(digest) {
+            transcript.note(sql, &digest);
+        }
+        Ok(())
+    }
+
+    /// As [`Self::query`], but hands each row over as it comes, so that a long answer is never held whole.
+    async fn scan(&mut self, sql: &str, take: impl FnMut(Row)) -> Result<(), Fault> {
+        tokio::time::timeout(DEADLINE, self.for_each_row(sql, take)).await.unwrap_or_else(|_| Err(silence().into()))
     }
 
     /// The rows of one SELECT, as structs with a field for each column.
     pub async fn select<T: DeserializeOwned>(&mut self, select: &str) -> Result<Vec<T>, Fault> {
-        let rows = self.query(&format!("SELECT to_json(found) FROM ({select}) found")).await?;
-        rows.iter().map(|row| from_json(row)).collect()
+        let mut rows = Vec::new();
+        self.scan(&format!("SELECT to_json(found) FROM ({select}) found"), |row| rows.push(from_json(&row))).await?;
+        rows.into_iter().collect()
     }
 
     /// The values of a list of expressions, as a tuple.

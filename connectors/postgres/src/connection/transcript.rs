@@ -12,15 +12,19 @@ pub struct Transcript {
     answers: Vec<(String, u64)>,
 }
 
-fn digest(rows: &[Row]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    rows.hash(&mut hasher);
-    hasher.finish()
+/// Of the rows of one answer.
+#[derive(Default)]
+pub(super) struct Digest(DefaultHasher);
+
+impl Digest {
+    pub fn add(&mut self, row: &Row) {
+        row.hash(&mut self.0);
+    }
 }
 
 impl Transcript {
-    pub(super) fn note(&mut self, sql: &str, rows: &[Row]) {
-        self.answers.push((sql.to_owned(), digest(rows)));
+    pub(super) fn note(&mut self, sql: &str, digest: &Digest) {
+        self.answers.push((sql.to_owned(), digest.0.finish()));
     }
 }
 
@@ -40,7 +44,9 @@ impl Connection {
             return Ok(false);
         }
         for (sql, known) in &transcript.answers {
-            if digest(&self.query(sql).await?) != *known {
+            let mut digest = Digest::default();
+            self.scan(sql, |row| digest.add(&row)).await?;
+            if digest.0.finish() != *known {
                 return self.query("ROLLBACK").await.map(|_| false);
             }
         }

@@ -29,7 +29,7 @@ pub enum Scope<'a> {
 pub async fn describe(connection: &mut Connection, publishing: &Publishing, table: &SourceTable) -> Result<Table> {
     let mut catalog = Catalog::read_within(connection, publishing, Some(&[&table.name])).await?;
     let found = catalog.tables.remove(&table.name).ok_or_else(changed)?;
-    expect_unchanged(&found, table).map(|()| found)
+    expect_unchanged(&found, table).map(|()| *found)
 }
 
 pub fn expect_unchanged(found: &Table, table: &SourceTable) -> Result<()> {

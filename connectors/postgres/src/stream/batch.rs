@@ -3,16 +3,20 @@
 use std::sync::Arc;
 
 use alluvia_connector_kit::ChangesBuilder;
-use alluvia_model::{Error, Generator, Op, Operand, Result};
+use alluvia_model::{Changes, Error, Generator, Op, Operand, Result, TableRef, TableSchema};
 
 use super::mapping::{Mapping, Origin};
 use crate::catalog::Fingerprint;
 use crate::decode::pgoutput::{Cell, Transaction, Tuples};
-use crate::decode::{ColumnBuilder, Encoding};
+use crate::decode::{Codec, ColumnBuilder, Encoding, rows_builder};
 use crate::generate;
 
 pub struct Batch {
-    pub changes: ChangesBuilder<ColumnBuilder>,
+    /// Made for the first row, as most tables of a large source are quiet.
+    changes: Option<Box<ChangesBuilder<ColumnBuilder>>>,
+    schema: Arc<TableSchema>,
+    /// One for each of the schema's columns.
+    codecs: Vec<Codec>,
     /// The positions of the key's columns, or `None` where the whole row identifies it.
     key: Option<Vec<usize>>,
     generators: Vec<Arc<Generator>>,
@@ -44,11 +48,9 @@ impl<'a> Tuple<'a> {
 impl Batch {
     pub fn new(fingerprint: &Fingerprint) -> Self {
         Self {
-            changes: ChangesBuilder::new(
-                fingerprint.schema.clone(),
-                fingerprint.rows_builder(),
-                fingerprint.rows_builder(),
-            ),
+            changes: None,
+            schema: fingerprint.schema.clone(),
+            codecs: fingerprint.stamps.iter().map(|stamp| stamp.codec).collect(),
             key: fingerprint.key(),
             generators: generate::generators(fingerprint),
         }
@@ -60,7 +62,16 @@ impl Batch {
     }
 
     pub fn bytes(&self) -> usize {
-        self.changes.bytes()
+        self.changes.as_ref().map_or(0, |changes| changes.bytes())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.changes.as_ref().is_none_or(|changes| changes.list.is_empty())
+    }
+
+    /// Returns the changes, if there are any, and leaves the batch empty.
+    pub fn finish(&mut self, table: TableRef) -> Result<Option<Changes>> {
+        self.changes.as_mut().map_or(Ok(None), |changes| changes.finish(table))
     }
 
     /// After an error, the batch must be dropped.
@@ -81,6 +92,10 @@ impl Batch {
         if op != Op::Insert && !self.is_identified(&old, op) {
             return Err(unidentified());
         }
+        let changes = self.changes.get_or_insert_with(|| {
+            let rows = || rows_builder(&self.schema, self.codecs.iter().copied());
+            Box::new(ChangesBuilder::new(self.schema.clone(), rows(), rows()))
+        });
         // A default comes from the catalog, and is converted already.
         let encoding = |column: usize| match mapping.origins[column] {
             Origin::Cell(_) => &tuples.encoding,
@@ -88,24 +103,24 @@ impl Batch {
         };
         // The old tuple has an unchanged TOAST value under REPLICA IDENTITY FULL, or if it is part of the key.
         let value = |column| row.value(column).or_else(|| old.value(column).filter(Option::is_some));
-        for column in 0..self.changes.rows.width() {
+        for column in 0..changes.rows.width() {
             let value = value(column);
             if value.is_none() && op != Op::Delete {
                 if op == Op::Insert || self.key.as_ref().is_none_or(|key| key.contains(&column)) {
                     return Err(unidentified());
                 }
-                self.changes.list.mark_unchanged(column);
+                changes.list.mark_unchanged(column);
             }
-            self.changes.rows.push(column, (value.flatten(), encoding(column)))?;
+            changes.rows.push(column, (value.flatten(), encoding(column)))?;
         }
-        self.changes.rows.end_row();
+        changes.rows.end_row();
         let is_changed = |column: &usize| new.value(*column).is_some_and(|value| Some(value) != old.value(*column));
         let has_old_row = op == Op::Update && has_old && self.key.as_ref().is_none_or(|key| key.iter().any(is_changed));
         if has_old_row {
-            for column in 0..self.changes.rows.width() {
-                self.changes.old_rows.push(column, (old.value(column).flatten(), encoding(column)))?;
+            for column in 0..changes.rows.width() {
+                changes.old_rows.push(column, (old.value(column).flatten(), encoding(column)))?;
             }
-            self.changes.end_old_row();
+            changes.end_old_row();
         }
         let operand = |column: usize, value: Option<Option<&[u8]>>| match value {
             Some(Some(text)) => Operand::Text(encoding(column).decode(text)),
@@ -120,20 +135,20 @@ impl Batch {
             let inputs = &generator.inputs;
             // If the key moves, a value that was looked up under the old one may have been missed.
             if !has_old_row && !inputs.is_empty() && inputs.iter().all(|input| value(*input).is_none()) {
-                self.changes.list.mark_unchanged(generator.column);
+                changes.list.mark_unchanged(generator.column);
                 continue;
             }
             let operands = inputs.iter().chain(self.key.iter().flatten()).map(|at| operand(*at, value(*at)));
-            self.changes.list.defer(generator.clone(), false, operands.collect());
+            changes.list.defer(generator.clone(), false, operands.collect());
             if has_old_row && self.key.is_none() {
-                self.changes.list.defer(
+                changes.list.defer(
                     generator.clone(),
                     true,
                     inputs.iter().map(|at| operand(*at, old.value(*at))).collect(),
                 );
             }
         }
-        self.changes.list.push(op, open.point, open.committed_at);
+        changes.list.push(op, open.point, open.committed_at);
         Ok(())
     }
 

@@ -85,7 +85,7 @@ pub fn judge(known: &Before<'_>, table: &Table, evidence: &Evidence, append_only
         || !drift.turnover.is_empty()
         || (&old.schema, old.last_attnum, old.key_constraint) != (&new.schema, new.last_attnum, new.key_constraint)
         || old.parts.len() != new.parts.len()
-        || old.stamps.iter().zip(&new.stamps).any(|(old, new)| old.type_oid != new.type_oid)
+        || old.stamps.iter().zip(new.stamps.iter()).any(|(old, new)| old.type_oid != new.type_oid)
         || hides_renames(old, new);
     Ok(drift)
 }
@@ -106,7 +106,7 @@ pub fn widest_layout<'a>(old: &'a Fingerprint, new: &'a Fingerprint) -> Option<V
     let added = new.logged().filter(|column| column.id.0 > old.last_attnum);
     let widest: Vec<_> = old.logged().chain(added).collect();
     let has_all_added = widest.len() + old.last_attnum as usize == old.stamps.len() + new.last_attnum as usize;
-    let is_plain = old.stamps.iter().chain(&new.stamps).all(|stamp| stamp.generation.is_none());
+    let is_plain = old.stamps.iter().chain(new.stamps.iter()).all(|stamp| stamp.generation.is_none());
     let has_same_parts =
         old.parts.len() == new.parts.len() && old.parts.iter().all(|part| part.is_aligned && old.lasts(part.oid, new));
     let had_them = new.logged().all(|column| widest.iter().any(|known| known.id == column.id));

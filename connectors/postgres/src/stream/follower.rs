@@ -5,9 +5,11 @@
 //! dropped one, has no newer fingerprint to go by: it keeps its last, and is followed as far as its rows fit that.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
 use alluvia_model::{
-    Cause, Changes, Column, ColumnId, Comparison, Error, Event, LogPoint, Result, SourceTable, TableRef, Usage,
+    Cause, Changes, Column, ColumnId, Comparison, Error, Event, LogPoint, Result, SourceTable, TableRef, TableSchema,
+    Usage,
 };
 use arrow::array::{ArrayRef, AsArray};
 use itertools::Itertools;
@@ -27,8 +29,8 @@ pub struct Follower {
     /// The newest fingerprint, whose columns the batches have.
     pub fingerprint: Fingerprint,
     /// After a divergence and up to the horizon: `fingerprint` with the types of the current rows, and former partitions.
-    shape: Option<Fingerprint>,
-    pub window: Option<Window>,
+    shape: Option<Box<Fingerprint>>,
+    pub window: Option<Box<Window>>,
     /// The table as the catalog last had it. `None` before the first look, and once it is dropped.
     pub source: Option<SourceTable>,
     pub diverged: Option<Cause>,
@@ -105,9 +107,17 @@ impl Follower {
         Followed { table, name, append_only, since, fingerprint, diverged }
     }
 
+    /// Takes the table as the catalog has it now, and gives it as it was before.
+    pub fn replace_source(&mut self, mut source: Option<SourceTable>) -> Option<SourceTable> {
+        if let Some((source, earlier)) = source.as_mut().zip(self.source.as_ref()) {
+            share_if_equal(&mut source.schema, &earlier.schema);
+        }
+        std::mem::replace(&mut self.source, source)
+    }
+
     /// The columns that the batches have, and the relations that their rows come from.
     pub fn shape(&self) -> &Fingerprint {
-        self.shape.as_ref().unwrap_or(&self.fingerprint)
+        self.shape.as_deref().unwrap_or(&self.fingerprint)
     }
 
     pub fn covers(&self, relation: u32) -> bool {
@@ -133,7 +143,7 @@ impl Follower {
     }
 
     pub fn before(&self) -> Before<'_> {
-        let has_rows = self.seen.has_rows || !self.batch.changes.list.is_empty();
+        let has_rows = self.seen.has_rows || !self.batch.is_empty();
         Before { start: self.start(), last: &self.fingerprint, has_rows }
     }
 
@@ -204,8 +214,8 @@ impl Follower {
     }
 
     pub fn take_changes(&mut self) -> Result<Option<Changes>> {
-        let shape = self.shape.as_ref().unwrap_or(&self.fingerprint);
-        let Some(changes) = self.batch.changes.finish(self.table)? else { return Ok(None) };
+        let shape = self.shape.as_deref().unwrap_or(&self.fingerprint);
+        let Some(changes) = self.batch.finish(self.table)? else { return Ok(None) };
         self.seen.has_rows = true;
         for ((column, stamp), values) in shape.columns().zip(changes.rows.columns()) {
             let Some(known) = &stamp.labels else { continue };
@@ -222,15 +232,16 @@ impl Follower {
 
     /// Takes a new fingerprint, with the batch empty if the drift needs a horizon. Gives what old rows read in the
     /// columns that it adds. Fails with `Recopy`.
-    pub fn adopt(&mut self, fingerprint: Fingerprint, drift: Drift) -> Result<Vec<(ColumnId, ArrayRef)>> {
+    pub fn adopt(&mut self, mut fingerprint: Fingerprint, drift: Drift) -> Result<Vec<(ColumnId, ArrayRef)>> {
+        share_if_equal(&mut fingerprint.schema, &self.fingerprint.schema);
         let old = std::mem::replace(&mut self.fingerprint, fingerprint);
         if !drift.needs_horizon {
-            self.batch.set_generators(self.shape.as_ref().unwrap_or(&self.fingerprint));
+            self.batch.set_generators(self.shape.as_deref().unwrap_or(&self.fingerprint));
             return Ok(Vec::new());
         }
         self.batch = Batch::new(&self.fingerprint);
         let last_attnum = old.last_attnum;
-        let window = self.window.get_or_insert(Window::new(old));
+        let window = self.window.get_or_insert_with(|| Box::new(Window::new(old)));
         window.new_files.extend(drift.new_files);
         window.turnover.extend(drift.turnover);
         let mut defaults = Vec::new();
@@ -273,9 +284,9 @@ impl Follower {
         shape.parts.extend(former.filter(|part| fingerprint.part(part.oid).is_none()).cloned());
         shape.parts.sort_unstable_by_key(|part| part.oid);
         self.batch = Batch::new(&shape);
-        self.shape = Some(shape);
+        self.shape = Some(Box::new(shape));
         let old = std::mem::replace(&mut self.fingerprint, fingerprint);
-        self.window.get_or_insert(Window::new(old));
+        self.window.get_or_insert_with(|| Box::new(Window::new(old)));
     }
 
     /// Notes the strays among the former partitions. Says whether rows of one have been taken for the table's.
@@ -317,6 +328,13 @@ impl Follower {
             labels.is_some_and(|labels| !labels.contains(label))
         };
         seen.new_labels.iter().any(is_gone).then(|| Cause::plain("an enum label was renamed"))
+    }
+}
+
+/// The engine still holds the earlier schema, so an equal one would be a second copy.
+fn share_if_equal(schema: &mut Arc<TableSchema>, earlier: &Arc<TableSchema>) {
+    if schema == earlier {
+        schema.clone_from(earlier);
     }
 }
 

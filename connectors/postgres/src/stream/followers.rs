@@ -278,7 +278,7 @@ impl Followers {
         let Some(place) = self.place(table) else { return Ok(false) };
         let follower = &mut self.all[place];
         let found = catalog.by_oid(follower.fingerprint.oid);
-        let earlier = std::mem::replace(&mut follower.source, found.map(|found| found.source.clone()));
+        let earlier = follower.replace_source(found.map(|found| found.source.clone()));
         let Some(found) = found else {
             let is_replaced = catalog.tables.contains_key(&follower.name);
             let what =

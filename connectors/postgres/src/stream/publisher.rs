@@ -12,11 +12,13 @@ use serde::Deserialize;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::catalog::{Catalog, Publishing, Table};
+use crate::catalog::{Catalog, Publishing};
 use crate::connection::{Connection, Fault, Purpose, Target, array, connect, identifier};
 use crate::connection::{INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, UNDEFINED_SCHEMA, UNDEFINED_TABLE};
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// The catalog is read for so many joining tables at a time, to bound its memory.
+const TABLES_AT_ONCE: usize = 500;
 /// The first minor release of 14, 15, 16 and 17 that does not need [`outlast_open_transactions`].
 const FIXED_RELEASES: [u32; 4] = [140_018, 150_013, 160_009, 170_005];
 
@@ -150,22 +152,24 @@ async fn carry_out(
             report.note(&member.0, dropped.err())?;
         }
     }
-    if order.joining.is_empty() {
-        return Ok(());
-    }
-    let names: Vec<_> = order.joining.iter().map(|(name, _)| name.as_str()).collect();
-    let catalog = Catalog::read(connection, publishing, Some(&names)).await?;
-    let mut joined = Vec::new();
-    for member @ (name, append_only) in &order.joining {
-        // Publishing the updates of a table with no replica identity would make them fail.
-        let Some(table) = catalog.tables.get(name).filter(|table| table.unfit_to_start(*append_only).is_none()) else {
-            continue;
-        };
-        if missing.contains(member) {
-            let added = connection.query(&alter(publishing.name(*append_only), "ADD", &table.root.sql_name)).await;
-            report.note(name, added.err())?;
+    let (joining, mut joined) = (Vec::from_iter(&order.joining), Vec::new());
+    for some in joining.chunks(TABLES_AT_ONCE) {
+        let names: Vec<_> = some.iter().map(|(name, _)| name.as_str()).collect();
+        let catalog = Catalog::read(connection, publishing, Some(&names)).await?;
+        for member @ (name, append_only) in some.iter().copied() {
+            // Publishing the updates of a table with no replica identity would make them fail.
+            let Some(table) = catalog.tables.get(name).filter(|table| table.unfit_to_start(*append_only).is_none())
+            else {
+                continue;
+            };
+            if missing.contains(member) {
+                let added = connection.query(&alter(publishing.name(*append_only), "ADD", &table.root.sql_name)).await;
+                report.note(name, added.err())?;
+            }
+            if !report.waiting.contains(name) {
+                joined.push((name.as_str(), table.root.sql_name.clone()));
+            }
         }
-        joined.extend(Some(table).filter(|_| !report.waiting.contains(name)));
     }
     let version = connection.version;
     if !joined.is_empty() && FIXED_RELEASES.iter().any(|fixed| fixed / 100 == version / 100 && version < *fixed) {
@@ -198,16 +202,21 @@ impl Report {
 
 /// When older releases decode a transaction that was open while its table joined a publication, they go on treating
 /// the table as unpublished. Publishing it once more after that transaction, if only in passing, makes them look again.
-async fn outlast_open_transactions(connection: &mut Connection, joined: &[&Table], report: &mut Report) -> Result<()> {
+/// Each table comes with its name in SQL.
+async fn outlast_open_transactions(
+    connection: &mut Connection,
+    joined: &[(&str, String)],
+    report: &mut Report,
+) -> Result<()> {
     let (later,): (String,) = connection.evaluate("pg_current_xact_id()::text").await?;
     let have_ended = format!("pg_snapshot_xmin(pg_current_snapshot()) > '{later}'");
     while !connection.evaluate::<(bool,)>(&have_ended).await?.0 {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     let name = format!("alluvia$passing_{}", connection.process);
-    for table in joined {
-        let sql = format!("CREATE PUBLICATION {name} FOR TABLE ONLY {}; DROP PUBLICATION {name}", table.root.sql_name);
-        report.note(&table.source.name, connection.query(&sql).await.err())?;
+    for (table, sql_name) in joined {
+        let sql = format!("CREATE PUBLICATION {name} FOR TABLE ONLY {sql_name}; DROP PUBLICATION {name}");
+        report.note(table, connection.query(&sql).await.err())?;
     }
     Ok(())
 }

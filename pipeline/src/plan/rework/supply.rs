@@ -7,6 +7,7 @@ use crate::config::Mask;
 use crate::expression::can_cast;
 use crate::plan::lineage::Form;
 use crate::plan::provenance::{Made, PATHS};
+use crate::plan::shared::Shared;
 use crate::plan::{Lineage, Output, Recipe, TablePlan};
 
 /// Where a slot's clear values come from.
@@ -78,7 +79,7 @@ pub(super) fn stored_masked(plan: &TablePlan, output: &Output, stored: Stored<'_
     let Some(mask) = output.mask else {
         let is_alike =
             |made: &Made| *made == wanted || (made.meaning == wanted.meaning && made.mask.as_deref() == Some(PATHS));
-        let shows_enough = |(id, form): &&(ColumnId, Form)| {
+        let shows_enough = |(id, form): &&(ColumnId, Shared<Form>)| {
             !form.paths.is_empty()
                 && output.paths.includes(&form.paths)
                 && stored.provenance.made.get(&id.0).is_some_and(is_alike)

@@ -77,13 +77,14 @@ pub fn data_properties(
         return with_obvious_dictionaries(properties, shape, sample);
     }
 
-    let columns = parquet_columns(&shape.tagged)?;
+    let tagged = shape.tagged();
+    let columns = parquet_columns(&tagged)?;
     // The trials then take a small share of the time that the file does.
     let sample = sample.slice(0, sample.num_rows().min((rows / 8).max(SHAPED_FROM_ROWS / 2) as usize));
     let mut schemes = Vec::new();
     for slice in &(0..sample.num_columns()).chunks(SLICE_COLUMNS) {
         let slice = slice.collect_vec();
-        schemes.extend(cheapest_schemes(shape.tagged.project(&slice)?.into(), &sample.project(&slice)?, &properties)?);
+        schemes.extend(cheapest_schemes(tagged.project(&slice)?.into(), &sample.project(&slice)?, &properties)?);
     }
     for ((column, leaf), scheme) in columns.iter().zip(&shape.leaves).zip(schemes) {
         properties = scheme.apply(properties, column);
@@ -176,7 +177,7 @@ fn with_obvious_dictionaries(
         return Ok(properties);
     }
     let columns =
-        parquet_columns(&shape.tagged)?.into_iter().zip(repetitive).filter(|(_, is_repetitive)| *is_repetitive);
+        parquet_columns(&shape.tagged())?.into_iter().zip(repetitive).filter(|(_, is_repetitive)| *is_repetitive);
     Ok(columns.fold(properties, |properties, (column, _)| Scheme::Dictionary.apply(properties, &column)))
 }
 

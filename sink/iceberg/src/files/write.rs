@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use alluvia_model::{ColumnType, Error, Result, split_by_size, values_at};
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
 use arrow::datatypes::{Float32Type, Float64Type};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory};
 use parquet::errors::ParquetError;
@@ -33,6 +34,7 @@ pub struct DataWriter {
     group: Option<RowGroup>,
     held: Held,
     shape: Arc<Shape>,
+    tagged: SchemaRef,
     /// The number of NaNs that each leaf has in the finished row groups.
     nans: Vec<u64>,
     max_group_bytes: usize,
@@ -56,7 +58,8 @@ impl DataWriter {
     /// A row group takes `memory_bytes` before it is encoded.
     pub fn create(held: Held, shape: Arc<Shape>, estimate: &FileEstimate<'_>, memory_bytes: usize) -> Result<Self> {
         let properties = data_properties(&shape, estimate, memory_bytes).map_err(Error::bug)?;
-        let writer = open_writer(held.location(), shape.tagged.clone(), properties)?.into_serialized_writer();
+        let tagged = shape.tagged();
+        let writer = open_writer(held.location(), tagged.clone(), properties)?.into_serialized_writer();
         let (file, factory) = writer.map_err(|error| storage::failed("write", held.location(), error))?;
         let (nans, limits) = (vec![0; shape.leaves.len()], wide::Limits::of(&shape, memory_bytes));
         Ok(Self {
@@ -67,6 +70,7 @@ impl DataWriter {
             group: None,
             held,
             shape,
+            tagged,
             nans,
             max_group_bytes: limits.as_ref().map_or(memory_bytes, |it| it.group_bytes),
             max_wide_groups: limits.map(|it| it.groups),
@@ -99,7 +103,7 @@ impl DataWriter {
         self.close_group()?;
         self.nans.iter_mut().zip(nans).for_each(|(total, more)| *total += more);
         self.rows += 1;
-        large::append_row(&mut self.file, &self.factory, &self.shape.tagged, row, nans)
+        large::append_row(&mut self.file, &self.factory, &self.tagged, row, nans)
     }
 
     fn encode(&mut self, batch: &RecordBatch, bytes: usize, nans: &[u64]) -> Result<(), ParquetError> {
@@ -120,7 +124,7 @@ impl DataWriter {
         };
         match self.max_wide_groups {
             Some(_) => group.unencoded.iter_mut().zip(batch.columns()).for_each(|(own, more)| own.push(more.clone())),
-            None => wide::write_columns(&mut group.writers, self.shape.tagged.fields(), batch.columns())?,
+            None => wide::write_columns(&mut group.writers, self.tagged.fields(), batch.columns())?,
         }
         group.nans.iter_mut().zip(nans).for_each(|(own, more)| *own += more);
         group.rows += batch.num_rows();
@@ -136,7 +140,7 @@ impl DataWriter {
     fn close_group(&mut self) -> Result<(), ParquetError> {
         let Some(group) = self.group.take() else { return Ok(()) };
         let mut chunks = match self.max_wide_groups {
-            Some(_) => wide::encode(&self.shape.tagged, self.file.properties(), group.unencoded)?,
+            Some(_) => wide::encode(&self.tagged, self.file.properties(), group.unencoded)?,
             None => group.writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?,
         };
         for ((chunk, nans), total) in chunks.iter_mut().zip(group.nans).zip(&mut self.nans) {
