@@ -1,5 +1,7 @@
 //! Every metric, with its unit and meaning. All carry the `pipeline` label.
 
+mod tables;
+
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -7,8 +9,9 @@ use alluvia_iceberg::TableStats;
 use alluvia_model::TableState;
 use prometheus::core::Collector;
 use prometheus::proto::Metric;
-use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry};
+use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry};
 
+use self::tables::TableGauges;
 use crate::config::SHORT_FORM;
 
 pub struct Metrics {
@@ -33,11 +36,7 @@ pub struct Metrics {
     pub target_lag: GaugeVec,
     pub assertion_failing_rows: GaugeVec,
     pub assertion_error: GaugeVec,
-    table_state: IntGaugeVec,
-    table_rows: GaugeVec,
-    table_files: GaugeVec,
-    table_bytes: GaugeVec,
-    clustering_depth: GaugeVec,
+    tables: TableGauges,
 }
 
 impl Metrics {
@@ -49,12 +48,10 @@ impl Metrics {
             |name: &str, help: &str| Opts::new(format!("alluvia_{name}"), help).const_label("pipeline", pipeline);
         let counter = |name, help, labels| add(registry, IntCounterVec::new(opts(name, help), labels));
         let gauge = |name, help| add(registry, Gauge::with_opts(opts(name, help)));
-        let table_gauge = |name, help| add(registry, GaugeVec::new(opts(name, help), &["table"]));
         let source_gauge = |name, help| add(registry, GaugeVec::new(opts(name, help), &["source"]));
         let assertion_gauge = |name, help| add(registry, GaugeVec::new(opts(name, help), &["assertion"]));
         let commit = opts("commit_duration_seconds", "From the end of an epoch until it is durable and queryable.");
         let commit = HistogramOpts::from(commit).buckets(prometheus::exponential_buckets(0.005, 2.0, 15)?);
-        let state = opts("table_state", "1 for the state that the table is in, 0 for the others.");
         let target_lag = opts("target_lag_seconds", "The age of the oldest commit that a target lacks.");
         let errors = opts("errors_total", "Errors that restarted the pipeline or a source, or suspended a table.");
         Ok(Self {
@@ -82,11 +79,7 @@ impl Metrics {
             target_lag: add(registry, GaugeVec::new(target_lag, &["target"]))?,
             assertion_failing_rows: assertion_gauge("assertion_failing_rows", "Rows that an assertion last returned.")?,
             assertion_error: assertion_gauge("assertion_error", "1 while an assertion cannot be run.")?,
-            table_state: add(registry, IntGaugeVec::new(state, &["table", "state"]))?,
-            table_rows: table_gauge("table_rows", "Rows in the table.")?,
-            table_files: table_gauge("table_files", "Data files in the table.")?,
-            table_bytes: table_gauge("table_bytes", "The size of the table's current files.")?,
-            clustering_depth: table_gauge("clustering_depth", "Files that cover a typical cluster key; 1 is best.")?,
+            tables: add(registry, TableGauges::new(opts))?,
         })
     }
 
@@ -101,9 +94,7 @@ impl Metrics {
     }
 
     pub fn set_table_state(&self, table: &str, state: &TableState) {
-        for name in TableState::NAMES {
-            self.table_state.with_label_values(&[table, name]).set((name == state.name()).into());
-        }
+        self.tables.set_state(table, state);
         // Counters start at zero rather than absent, so that the first increase shows as one.
         for counter in [&self.copy_rows, &self.copies, &self.exceptions, &self.recluster_bytes] {
             counter.with_label_values(&[table]);
@@ -111,23 +102,16 @@ impl Metrics {
     }
 
     pub fn set_table_stats(&self, table: &str, stats: &TableStats) {
-        self.table_rows.with_label_values(&[table]).set(stats.rows as f64);
-        self.table_files.with_label_values(&[table]).set(stats.data_files as f64);
-        self.table_bytes.with_label_values(&[table]).set(stats.bytes as f64);
-        self.clustering_depth.with_label_values(&[table]).set(stats.clustering_depth);
+        self.tables.set_stats(table, stats);
     }
 
     pub fn suspended_tables(&self) -> usize {
-        let is_suspended = |it: &Metric| it.get_gauge().get_value() > 0.0 && label(it, "state") == "suspended";
-        series(&self.table_state).filter(is_suspended).count()
+        self.tables.count_in("suspended")
     }
 
     /// For a process that has lost the lease: its successor reports the tables and the source now.
     pub fn forget_state(&self) {
-        self.table_state.reset();
-        for gauge in [&self.table_rows, &self.table_files, &self.table_bytes, &self.clustering_depth] {
-            gauge.reset();
-        }
+        self.tables.clear();
         self.source_gauges().into_iter().for_each(GaugeVec::reset);
     }
 
@@ -158,13 +142,7 @@ impl Metrics {
     }
 
     pub fn forget_table(&self, table: &str) {
-        // Removing fails only where there is nothing to remove.
-        for name in TableState::NAMES {
-            let _ = self.table_state.remove_label_values(&[table, name]);
-        }
-        for gauge in [&self.table_rows, &self.table_files, &self.table_bytes, &self.clustering_depth] {
-            let _ = gauge.remove_label_values(&[table]);
-        }
+        self.tables.remove(table);
     }
 }
 
