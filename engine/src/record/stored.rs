@@ -22,8 +22,9 @@ const SOURCE: &str = "source/";
 
 type Changes = BTreeMap<String, Option<String>>;
 
+/// With no spare capacity, as a commit may hold the texts of all tables.
 fn encode(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(Error::bug)
+    serde_json::to_string(value).map(|text| text.as_str().to_owned()).map_err(Error::bug)
 }
 
 fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {

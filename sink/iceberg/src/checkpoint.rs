@@ -98,7 +98,8 @@ pub fn unpublished_key(table: TableRef) -> String {
 impl TableRecord {
     pub fn store_in(&self, parts: &mut Texts, is_published: bool) -> Result<()> {
         let key = if is_published { format!("{TABLE}{}", self.name) } else { unpublished_key(self.table) };
-        parts.insert(key, serde_json::to_string(self).map_err(Error::bug)?);
+        // A copy has no spare capacity, and a commit may hold the texts of all tables.
+        parts.insert(key, serde_json::to_string(self).map_err(Error::bug)?.as_str().to_owned());
         Ok(())
     }
 

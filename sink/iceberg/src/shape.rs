@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 use iceberg::spec::{ListType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
+use crate::format::PackedSchema;
 use crate::partition::{Scheme, iceberg_transform};
 
 /// One Parquet column.
@@ -23,7 +24,7 @@ pub struct Shape {
     pub spec: TableSpec,
     /// Each column's id. The fields inside a column have the ids that follow it.
     pub field_ids: Vec<i32>,
-    pub iceberg: Arc<Schema>,
+    pub iceberg: PackedSchema,
     /// The schema of batches.
     pub arrow: SchemaRef,
     /// The leaves are in the order of the Parquet file.
@@ -61,7 +62,7 @@ impl Shape {
         let partition = partition_by.map(|by| find(&by.column).map(|found| (found, by.transform))).transpose()?;
         let cluster = spec.layout.cluster_by.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
         Ok(Arc::new(Self {
-            iceberg: iceberg.into(),
+            iceberg: PackedSchema::new(&iceberg).map_err(Error::bug)?,
             arrow: spec.schema.arrow(),
             scheme: partition.iter().map(|((id, _), transform)| (*id, iceberg_transform(*transform))).collect(),
             partition_path: partition.map(|((_, path), _)| path),

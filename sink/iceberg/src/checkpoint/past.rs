@@ -131,7 +131,8 @@ impl<'a> History<'a> {
         metadata.current_schema_id = snapshot.schema_id.unwrap_or(metadata.current_schema_id);
         metadata.add_snapshot(snapshot.clone());
 
-        let fields = metadata.current_schema().map(|schema| schema.as_struct().fields());
+        let schema = metadata.current_schema().map(|schema| schema.unpack()).transpose().map_err(Error::bug)?;
+        let fields = schema.as_ref().map(|schema| schema.as_struct().fields());
         let columns = fields.into_iter().flatten().map(|field| {
             Some((Column::new(field.id.cast_unsigned(), &field.name, column_type(&field.field_type)?), field.id))
         });

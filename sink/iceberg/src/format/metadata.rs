@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
 use super::avro::valid_name;
-use super::checksum;
+use super::{PackedSchema, checksum};
 use crate::names::is_layer;
 use crate::partition::Scheme;
 use crate::shape::Shape;
@@ -29,7 +29,7 @@ pub struct TableMetadata {
     pub last_sequence_number: i64,
     pub last_updated_ms: i64,
     pub last_column_id: i32,
-    schemas: Vec<Arc<Schema>>,
+    schemas: Vec<PackedSchema>,
     pub current_schema_id: i32,
     partition_specs: Vec<Spec>,
     default_spec_id: i32,
@@ -156,8 +156,8 @@ impl TableMetadata {
         serde_json::to_vec(self).map(checksum::seal_json).map_err(Error::bug)
     }
 
-    pub fn current_schema(&self) -> Option<&Schema> {
-        self.schemas.iter().find(|schema| schema.schema_id() == self.current_schema_id).map(Arc::as_ref)
+    pub fn current_schema(&self) -> Option<&PackedSchema> {
+        self.schemas.iter().find(|schema| schema.schema_id() == self.current_schema_id)
     }
 
     pub fn current_snapshot(&self) -> Option<&Snapshot> {
@@ -208,15 +208,16 @@ impl TableMetadata {
 
     /// Makes this shape's schema, partition spec and sort order the current ones.
     pub fn set_shape(&mut self, shape: &Shape) -> Result<()> {
-        let known = self.schemas.iter().find(|schema| schema.as_struct() == shape.iceberg.as_struct());
+        let known = self.schemas.iter().find(|schema| schema.has_fields_of(&shape.iceberg));
         self.current_schema_id = match known {
             Some(schema) => schema.schema_id(),
             None => {
                 let id = self.schemas.iter().map(|schema| schema.schema_id() + 1).max().unwrap_or(0);
-                let renumbered =
-                    || Schema::clone(&shape.iceberg).into_builder().with_schema_id(id).build().map(Arc::new);
-                let schema = if id == shape.iceberg.schema_id() { Ok(shape.iceberg.clone()) } else { renumbered() };
-                self.schemas.push(schema.map_err(Error::bug)?);
+                let renumbered = || {
+                    let schema = shape.iceberg.unpack().map_err(Error::bug)?.into_builder().with_schema_id(id).build();
+                    PackedSchema::new(&schema.map_err(Error::bug)?).map_err(Error::bug)
+                };
+                self.schemas.push(if id == shape.iceberg.schema_id() { shape.iceberg.clone() } else { renumbered()? });
                 id
             }
         };
@@ -234,7 +235,8 @@ impl TableMetadata {
             self.retain_snapshots(&HashSet::new());
         }
         for field in self.partition_specs.iter_mut().flat_map(|spec| &mut spec.fields) {
-            while clashes(field, shape) {
+            let schema = shape.iceberg.unpack().map_err(Error::bug)?;
+            while clashes(field, &schema) {
                 field.name.push('_');
             }
         }
@@ -255,7 +257,8 @@ impl TableMetadata {
             return spec.spec_id;
         }
         let fields = scheme.iter().map(|&(source_id, transform)| {
-            let column = valid_name(shape.iceberg.name_by_field_id(source_id).unwrap_or_default());
+            let schema = shape.iceberg.unpack().ok();
+            let column = valid_name(schema.as_ref().and_then(|it| it.name_by_field_id(source_id)).unwrap_or_default());
             let name = match transform {
                 Transform::Identity => column,
                 Transform::Bucket(buckets) => format!("{column}_bucket_{buckets}"),
@@ -265,7 +268,9 @@ impl TableMetadata {
             self.last_partition_id += 1;
             let mut field = PartitionField { source_id, field_id: self.last_partition_id, name, transform };
             let earlier = || self.partition_specs.iter().flat_map(|spec| &spec.fields);
-            while clashes(&field, shape) || earlier().any(|other| other.name == field.name) {
+            while schema.as_ref().is_some_and(|schema| clashes(&field, schema))
+                || earlier().any(|other| other.name == field.name)
+            {
                 field.name.push('_');
             }
             field
@@ -312,8 +317,8 @@ impl TableMetadata {
 }
 
 /// A partition field may be named like a column only if it is that column.
-fn clashes(field: &PartitionField, shape: &Shape) -> bool {
-    let namesake = shape.iceberg.field_by_name(&field.name);
+fn clashes(field: &PartitionField, schema: &Schema) -> bool {
+    let namesake = schema.field_by_name(&field.name);
     namesake.is_some_and(|column| field.transform != Transform::Identity || field.source_id != column.id)
 }
 

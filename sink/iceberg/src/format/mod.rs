@@ -10,6 +10,7 @@ mod manifest;
 mod manifest_list;
 mod metadata;
 mod metrics;
+mod schema;
 mod value;
 
 pub use avro::put_varint;
@@ -17,4 +18,5 @@ pub use manifest::{Entry, Status, encode_manifest, read_locations, read_manifest
 pub use manifest_list::{encode_manifest_list, read_manifest_list};
 pub use metadata::{Snapshot, Spec, TableMetadata};
 pub use metrics::{ColumnMetrics, Metrics};
+pub use schema::PackedSchema;
 pub use value::Value;

@@ -44,10 +44,11 @@ impl TableMetadata {
 
     /// What takes `theirs` to this, whose snapshots after `base_sequence` are new. `None` if nothing can.
     pub fn updates_from(&self, theirs: &Self, base_sequence: i64) -> Option<Vec<Json>> {
-        let (mut updates, mut schemas) = (Vec::new(), theirs.schemas.iter().map(|it| Schema::clone(it)).collect());
+        let (mut updates, mut schemas) =
+            (Vec::new(), theirs.schemas.iter().filter_map(|it| it.unpack().ok()).collect());
         let mut schema_id = |id: Option<i32>, updates: &mut Vec<Json>| {
             let schema = self.schemas.iter().find(|schema| Some(schema.schema_id()) == id)?;
-            add_schema(&mut schemas, schema, self.last_column_id.max(theirs.last_column_id), updates)
+            add_schema(&mut schemas, &schema.unpack().ok()?, self.last_column_id.max(theirs.last_column_id), updates)
         };
         let current = schema_id(Some(self.current_schema_id), &mut updates)?;
         if current != theirs.current_schema_id {
@@ -113,10 +114,11 @@ impl TableMetadata {
     fn update_orders(&self, theirs: &Self, updates: &mut Vec<Json>) {
         let mut orders = theirs.sort_orders.clone();
         let has_columns = |order: &&SortOrder| {
-            order
-                .fields
-                .iter()
-                .all(|field| self.current_schema().is_some_and(|it| it.field_by_id(field.source_id).is_some()))
+            order.fields.iter().all(|field| {
+                self.current_schema()
+                    .and_then(|it| it.unpack().ok())
+                    .is_some_and(|it| it.field_by_id(field.source_id).is_some())
+            })
         };
         for order in self.sort_orders.iter().filter(has_columns) {
             let known = orders.iter().find(|known| known.fields == order.fields).map(|known| known.order_id);
