@@ -9,6 +9,7 @@ use iceberg::spec::{ListType, NestedField, NestedFieldRef, PrimitiveType, Schema
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use crate::conversion::Conversion;
+use crate::format::PackedSchema;
 use crate::partition::{Scheme, iceberg_transform};
 
 /// One Parquet column.
@@ -25,11 +26,9 @@ pub struct Shape {
     pub spec: TableSpec,
     /// Each column's id. The fields inside a column have the ids that follow it.
     pub field_ids: Vec<i32>,
-    pub iceberg: Arc<Schema>,
+    pub iceberg: PackedSchema,
     /// The schema of batches.
     pub arrow: SchemaRef,
-    /// The same with field ids, for the Parquet writer.
-    pub tagged: SchemaRef,
     /// The leaves are in the order of the Parquet file.
     pub leaves: Vec<Leaf>,
     pub scheme: Scheme,
@@ -42,13 +41,13 @@ pub struct Shape {
 impl Shape {
     pub fn new(spec: TableSpec, field_ids: Vec<i32>) -> Result<Arc<Self>> {
         let mut leaves = Vec::new();
-        let (fields, tagged): (Vec<_>, Vec<_>) = (spec.schema.columns.iter().zip(&field_ids).enumerate())
+        let fields: Vec<_> = (spec.schema.columns.iter().zip(&field_ids).enumerate())
             .map(|(at, (column, id))| {
-                let (mut field, tagged) = bind(&column.name, &column.kind, Some(vec![at]), &mut { *id }, &mut leaves);
+                let (mut field, _) = bind(&column.name, &column.kind, Some(vec![at]), &mut { *id }, &mut leaves);
                 Arc::make_mut(&mut field).doc.clone_from(&column.doc);
-                (field, tagged)
+                field
             })
-            .unzip();
+            .collect();
         if leaves.is_empty() {
             return Err(Error::table("a table needs a column")
                 .remedy("add a column and run `alluvia reload` on the table, or leave it out"));
@@ -66,9 +65,8 @@ impl Shape {
         let partition = partition_by.map(|by| find(&by.column).map(|found| (found, by.transform))).transpose()?;
         let cluster = spec.layout.cluster_by.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
         Ok(Arc::new(Self {
-            iceberg: iceberg.into(),
+            iceberg: PackedSchema::new(&iceberg).map_err(Error::bug)?,
             arrow: spec.schema.arrow(),
-            tagged: Arc::new(ArrowSchema::new(tagged)),
             scheme: partition.iter().map(|((id, _), transform)| (*id, iceberg_transform(*transform))).collect(),
             partition_path: partition.map(|((_, path), _)| path),
             sorted_by: cluster.iter().map(|(id, _)| *id).collect(),
@@ -115,6 +113,14 @@ impl Shape {
         });
         let ids = ids.collect();
         Self::new(spec, ids)
+    }
+
+    /// The schema of batches with field ids, for the Parquet writer. It is large, so only an open file keeps it.
+    pub fn tagged(&self) -> SchemaRef {
+        let columns = self.spec.schema.columns.iter().zip(&self.field_ids);
+        let fields =
+            columns.map(|(column, id)| bind(&column.name, &column.kind, None, &mut { *id }, &mut Vec::new()).1);
+        Arc::new(ArrowSchema::new(fields.collect::<Vec<_>>()))
     }
 
     pub fn leaf(&self, id: i32) -> Option<&Leaf> {
