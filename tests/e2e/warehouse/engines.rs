@@ -107,13 +107,13 @@ fn clickhouse_finds_the_published_metadata_after_a_commit_that_was_killed() {
     let pg = Postgres::with(TABLE);
     let pipeline = pg.pipeline("");
     let shim = Shim::install(&pipeline);
-    pipeline.once();
-    pg.sql("delete from t where id < 10");
-    let published = metadata_files(&pipeline);
-    // The first commit may come before the change is read, and then has no file of the table.
-    let abandoned = (0..20).find_map(|_| {
+    // A commit may come before the change is read, and then has no file of the table.
+    let abandoned = (2..20).find_map(|bound| {
+        let daemon = pipeline.start_synced();
+        let published = metadata_files(&pipeline);
         shim.arm(Action::KillAtWrite, "committer", "warehouse/catalog.db-journal", 0);
-        pipeline.cli(&["run", "--once"]).exits(137);
+        pg.sql(&format!("delete from t where id < {bound}"));
+        daemon.wait().exits(137);
         metadata_files(&pipeline).into_iter().find(|file| !published.contains(file))
     });
     let abandoned = abandoned.unwrap();
