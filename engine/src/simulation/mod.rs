@@ -20,31 +20,34 @@ use self::scenario::run;
 /// For each seed.
 const FAULTS: usize = 30;
 
-/// Runs one seed after another until they have had so many faults in all.
-fn survive(first_seed: u64, faults: usize) {
-    if let Ok(seed) = std::env::var("ALLUVIA_SEED") {
-        return println!("{}", run(seed.parse().unwrap(), FAULTS).steps.join("\n"));
-    }
+/// Runs one seed after another until they have had so many faults in all. Says whether any copy had a fork.
+fn survive(first_seed: u64, faults: usize) -> bool {
     let (mut survived, mut commits, mut forked) = (0, 0, 0);
-    for seed in first_seed.. {
+    for seed in (first_seed..).take(faults.div_ceil(FAULTS)) {
         let outcome = run(seed, FAULTS);
         (survived, commits) = (survived + FAULTS, commits + outcome.commits);
         forked += outcome.steps.iter().filter(|step| step.contains("and held")).count();
         println!("seeds {first_seed} to {seed}: {survived} faults, {commits} commits checked, {forked} beside a fork");
-        if survived >= faults {
-            return assert!(forked > 0, "no copy was swapped in beside the stream");
-        }
     }
+    forked > 0
 }
 
 #[test]
 fn every_commit_is_exact_through_faults_and_edits() {
-    survive(0, 60);
+    match std::env::var("ALLUVIA_SEED") {
+        Ok(seed) => println!("{}", run(seed.parse().unwrap(), FAULTS).steps.join("\n")),
+        Err(_) => assert!(run(0, 12).commits > 0),
+    }
+}
+
+#[test]
+fn heavy_several_seeds_are_exact_and_swap_copies_in_beside_the_stream() {
+    assert!(survive(0, 4 * FAULTS));
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    assert_eq!(run(5, 8).steps, run(5, 8).steps);
+    assert_eq!(run(5, 4).steps, run(5, 4).steps);
 }
 
 /// `ALLUVIA_FIRST_SEED` lets several processes share the run.

@@ -226,7 +226,7 @@ fn simulate(kept: u64, loaded: u64, added: u64, deleted: u64, commits: u64) -> (
 }
 
 #[test]
-fn steady_ingestion_keeps_few_files_and_rewrites_each_row_under_six_times() {
+fn heavy_steady_ingestion_keeps_few_files_and_rewrites_each_row_under_six_times() {
     // A month that takes only inserts, one that takes updates and deletes, and a large one that takes a trickle.
     for (loaded, added, deleted) in [(1, 2_500, 0), (83_000, 170, 180), (2_000_000, 10, 10)] {
         for kept in [0, u64::MAX] {
