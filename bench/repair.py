@@ -30,6 +30,8 @@ def spoil(pipeline: Pipeline, keys: list[int]) -> None:
         rows = table.scan(row_filter=In("id", keys)).to_arrow()
         at = rows.schema.get_field_index("note")
         table.append(rows.set_column(at, rows.field(at), pa.array(["wrong"] * len(keys), rows.field(at).type)))
+        if table.scan(row_filter=In("id", keys)).to_arrow()["note"].to_pylist().count("wrong") != len(keys):
+            raise Failure("the table has no wrong row to repair")
 
 
 def repair(bench: "Bench") -> Figures:
@@ -40,12 +42,6 @@ def repair(bench: "Bench") -> Figures:
         pipeline.run("optimize")
         table_bytes = table_status(pipeline)["bytes"]
         spoil(pipeline, [1 + at * rows // WRONG_ROWS for at in range(WRONG_ROWS)])
-        try:
-            pipeline.check({})
-        except Failure:
-            pass
-        else:
-            raise Failure("the table has no wrong row to repair")
         before = file_sizes(pipeline)
         cost = pipeline.run("verify", "--repair")
         # A data file outlives the command even if no snapshot has it any more.
