@@ -174,6 +174,9 @@ fn refusal(error: mysql_async::Error) -> Error {
         (mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer), _) => {
             "turn TLS on in the server, or lower `ssl-mode` in `source.url`"
         }
+        (mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { .. }), _) => {
+            "have the user log in with `caching_sha2_password`, `mysql_native_password` or `ed25519`"
+        }
         (mysql_async::Error::Io(IoError::Tls(_)), _) => "check `ssl-ca`, `ssl-cert` and `ssl-key` in `source.url`",
         (mysql_async::Error::Io(IoError::Io(cause)), _) if cause.kind() == InvalidData => {
             "check the host name, `ssl-mode` and `ssl-ca` in `source.url`"

@@ -54,7 +54,7 @@ fn the_binlog_is_read_under_each_password_plugin_and_transport() {
 }
 
 #[test]
-fn an_encrypted_binlog_is_read_and_a_database_that_it_leaves_out_is_refused() {
+fn an_encrypted_binlog_is_read_under_an_ed25519_login_and_a_database_that_it_leaves_out_is_refused() {
     let keys = Scratch::new("keys");
     std::fs::write(keys.join("keys"), format!("1;{}\n", "ab".repeat(32))).unwrap();
     let file = format!("--file-key-management-filename={}", keys.join("keys").display());
@@ -62,6 +62,10 @@ fn an_encrypted_binlog_is_read_and_a_database_that_it_leaves_out_is_refused() {
     let db = Server::start(Flavor::Mariadb, &options).database(TABLE);
     db.sql(&format!(
         "create database unlogged; create table unlogged.t (n int); grant select on unlogged.* to {}",
+        db.name
+    ));
+    db.sql(&format!(
+        "install soname 'auth_ed25519'; alter user {} identified via ed25519 using password('s3cret-word')",
         db.name
     ));
     let pipeline = db.pipeline("tables: { ~.*: {}, unlogged.*: {} }");

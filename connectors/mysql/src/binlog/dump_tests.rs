@@ -138,6 +138,7 @@ async fn a_large_transaction_goes_through_a_file_unless_only_its_landmark_is_wan
     let (payload, scratch) = (compressed(&events), tempfile::tempdir().unwrap());
     assert!(payload.1.len() > LARGEST_HELD);
     let mut file = file(&[payload], true);
+    std::fs::remove_dir(scratch.path()).unwrap();
     let (whole, landmark) = read(sent(&file), 50_000, Some(scratch.path())).await;
     assert!(whole[1..] == events && landmark.as_ref().is_ok_and(Option::is_some));
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);

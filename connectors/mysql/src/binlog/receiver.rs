@@ -125,7 +125,11 @@ impl Arriving {
             }
             None => None,
             Some(_) if data_left <= LARGEST_HELD => Some(Packed::Held(Vec::with_capacity(data_left))),
-            Some(folder) => Some(Packed::Spooled(tempfile::tempfile_in(folder).map_err(cannot_spool(folder))?)),
+            // The state folder may be deleted at any time.
+            Some(folder) => {
+                let file = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+                Some(Packed::Spooled(file.map_err(cannot_spool(folder))?))
+            }
         };
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(header);

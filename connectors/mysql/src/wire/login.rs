@@ -78,7 +78,7 @@ async fn greet(mut packets: Packets, options: &Opts) -> Answer<Packets> {
 }
 
 fn is_allowed(plugin: &AuthPlugin<'_>) -> bool {
-    matches!(plugin, AuthPlugin::MysqlNativePassword | AuthPlugin::CachingSha2Password)
+    matches!(plugin, AuthPlugin::MysqlNativePassword | AuthPlugin::CachingSha2Password | AuthPlugin::Ed25519)
 }
 
 /// Answers the server until it lets the user in.
