@@ -4,7 +4,7 @@
 //! written again under new names, and one ordinary commit makes them current. Nothing is changed or removed before
 //! that, so it can be stopped and run again, and nothing at the old place is ever touched.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use alluvia_model::{Error, Micros, Result};
@@ -125,8 +125,11 @@ impl Warehouse {
             table.store_in(&mut parts, true)?;
             files.push(file);
         }
-        // The checkpoint's position has passed changes that only these have.
-        for table in record.unpublished.iter_mut().filter(|table| table.awaits_conversion) {
+        // The checkpoint's position has passed changes that only the later versions of published tables have.
+        let generations =
+            |it: &TableRecord| it.members.iter().map(|member| member.table).chain([it.table]).collect::<Vec<_>>();
+        let published: HashSet<_> = record.tables.iter().flat_map(generations).collect();
+        for table in record.unpublished.iter_mut().filter(|it| published.contains(&it.table)) {
             let source = table.metadata.clone();
             let mut file =
                 relocate_table(table, &source, &outcome.from, None, &folders, &mut draft).map_err(incomplete)?;
