@@ -6,8 +6,11 @@ use alluvia_iceberg::Writer;
 use alluvia_model::{Result, StoredRows, TableRef};
 use alluvia_pipeline::Scales;
 
-/// Says whether it had to. A table that cannot be read is left as it is.
+/// Says whether it had to. A table that cannot be read, or is partial, is left as it is.
 pub fn rescale(writer: &mut Writer, table: TableRef, scales: &Scales, memory_bytes: usize) -> Result<bool> {
+    if writer.is_partial(table) {
+        return Ok(false);
+    }
     let (stored, savepoint) = (writer.spec(table)?, writer.savepoint([table]));
     let rewritten = scales.widened(&stored, |column| writer.scan(table, &[column])).and_then(|next| {
         let Some(next) = next else { return Ok(false) };

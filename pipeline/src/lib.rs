@@ -40,5 +40,7 @@ pub use plan::{
     Fitted, Lineage, Provenance, Rework, Scales, Stored, TablePlan, TableSettings, holds_past, keeps_deleted_rows,
     rows_within,
 };
-pub use replica::{Companions, FirstPast, Gap, Normal, Repair, Replica, Shaped, Takeover, Unmatched};
+pub use replica::{
+    Companions, Deletion, FirstPast, Gap, Normal, Repair, Replica, Shaped, StoredSchemas, Takeover, Unmatched,
+};
 pub use view::{ViewConfig, ViewPlan};

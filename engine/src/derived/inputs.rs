@@ -77,7 +77,7 @@ pub enum Readiness<'a> {
     /// Live, and if it is a merged table, with no member that waits for its copy.
     AllMembers,
     AnyMember,
-    /// Or else waiting for a copy.
+    /// Or else waiting for a copy, or for the end of a removal.
     Frozen(&'a FrozenPlans),
 }
 
@@ -178,6 +178,9 @@ impl Inputs<'_> {
             return Err(Trigger::Edited);
         }
         if first.origin.is_empty() {
+            if !first.removals.is_empty() && !matches!(readiness, Readiness::Frozen(_)) {
+                return Err(Trigger::Edited);
+            }
             return Ok(Input { table, schema, follows: first.lifecycle.published().into_iter().collect(), plans });
         }
         if matches!(readiness, Readiness::AllMembers) && phases().any(|phase| phase.is_filling() && !phase.is_current())

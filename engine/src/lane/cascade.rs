@@ -314,6 +314,10 @@ impl<'a> Cascades<'a> {
         changes: (Vec<Changes>, Vec<u64>),
         triggers: Vec<Trigger>,
     ) -> Result<bool> {
+        // The children are looked for among the stored rows.
+        if tables.is_live(table) {
+            tables.table(table.id)?.finish_removals()?;
+        }
         let plan = tables.table(table.id)?.plan(table)?;
         let name = self.known(table)?.name.clone();
         for collation in self.links.iter().filter(|link| link.child == name).flat_map(|link| plan.collations_of(link)) {

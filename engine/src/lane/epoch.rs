@@ -148,7 +148,7 @@ impl<'a> Epoch<'a> {
         if tables.is_live(table) {
             self.note_read(&[committed_at]);
         }
-        tables.contained(table, |own| own.truncate(table, point, committed_at))
+        tables.contained(table, |own| own.truncate(table, (point, committed_at)))
     }
 
     /// A live table that cannot follow goes on for the sake of its past, as after a migration.

@@ -29,7 +29,7 @@ use crate::sources::identify;
 
 /// The longest wait between two looks at the clock.
 const TICK: Duration = Duration::from_millis(200);
-/// How long the stream runs between two steps of a copy's catching up.
+/// How long the stream runs at least between two steps of a copy's catching up or of a removal.
 const STREAM_SLICE: Duration = Duration::from_millis(100);
 const HANG_UP: Duration = Duration::from_secs(5);
 
@@ -157,7 +157,7 @@ impl Lane<'_> {
         self.cuts.freshness.expect(asked_at, Box::new(move |position: &Position| end <= position.point));
         self.tables.stream_mut().rest_until(runtime.instant() + self.env.config.commit_interval());
         self.tables.stream_mut().catch_up(end);
-        let (mut polls, mut worked_at) = (Polls::start(self.env, source), runtime.instant());
+        let (mut polls, mut work_due) = (Polls::start(self.env, source), runtime.instant() + STREAM_SLICE);
         while self.give_up_at.is_none_or(|time| runtime.instant() < time) {
             self.copies.dispatch(&mut self.tables)?;
             self.exact_cut.tick(self.tables.stream(), self.orders.wants_exact_cut(&self.tables));
@@ -165,7 +165,8 @@ impl Lane<'_> {
             if !self.cuts.is_in_flight() {
                 self.tables.stream_mut().cut_if_due();
             }
-            let (has_work, now) = (self.epoch.catching_up(&self.tables).is_some(), runtime.instant());
+            let (has_copy, now) = (self.epoch.catching_up(&self.tables).is_some(), runtime.instant());
+            let has_work = has_copy || self.tables.is_removing();
             let due = Some(self.tables.stream().cut_due()).filter(|due| *due > now);
             let input =
                 self.next_input(&mut polls, if has_work { now } else { due.unwrap_or(now + TICK).min(now + TICK) })?;
@@ -173,9 +174,14 @@ impl Lane<'_> {
             if self.handle(input)? == Next::End {
                 break;
             }
-            if has_work && (is_idle || worked_at + STREAM_SLICE < runtime.instant()) {
-                self.epoch.catch_up(&mut self.tables)?;
-                worked_at = runtime.instant();
+            if has_work && (is_idle || work_due < runtime.instant()) {
+                if has_copy {
+                    self.epoch.catch_up(&mut self.tables)?;
+                }
+                // A copy must gain on the stream, but a removal only shares the time with it.
+                let began = runtime.instant();
+                self.tables.advance_removal()?;
+                work_due = runtime.instant() + STREAM_SLICE.max(runtime.instant() - began);
             }
         }
         self.land()

@@ -137,6 +137,10 @@ impl Stores {
         self.moving(&[table], |writer| writer.set_withheld(table, is_withheld))
     }
 
+    pub fn set_partial(&mut self, table: TableRef, is_partial: bool) -> Result<()> {
+        self.moving(&[table], |writer| writer.set_partial(table, is_partial))
+    }
+
     /// The next cut publishes the generation, in place of `previous`.
     pub fn promote(&mut self, table: TableRef, previous: Option<TableRef>, promotion: Promotion) -> Result<()> {
         let (name, seen) = (self.writer.name(table)?.to_owned(), previous.and_then(|it| self.writer.visible(it)));

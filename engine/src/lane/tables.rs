@@ -1,13 +1,13 @@
 //! The tables of one source, and taking them all through a cut.
 //!
 //! A cut costs what is *active*. A table changes only through [`Tables::get`], which makes it so, and it stays so after
-//! a cut only while it has a copy or a shadow, is being converted or can expire.
+//! a cut only while it has a copy or a shadow, keeps its readers waiting or can expire.
 
 mod bookmarks;
 mod copy_queue;
 mod review;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use alluvia_iceberg::Writer;
@@ -43,6 +43,8 @@ pub struct Tables<'a> {
     bookmarks: Bookmarks,
     /// They may have files for a worker to rewrite.
     awaiting_conversion: Vec<TableId>,
+    /// They had removals at the last cut, and take turns at them.
+    removing: VecDeque<TableId>,
     /// At the last cut, of the tables that equal their source.
     plans: SharedMap<TableId, Arc<TablePlan>>,
     has_reviewed: bool,
@@ -87,6 +89,7 @@ impl<'a> Tables<'a> {
             bookmarks: Bookmarks::default(),
             widenings: None,
             awaiting_conversion: Vec::new(),
+            removing: VecDeque::new(),
             plans: SharedMap::default(),
             has_reviewed: false,
             were_settled: false,
@@ -188,10 +191,10 @@ impl<'a> Tables<'a> {
         self.state(table.id).is_some_and(|state| state.is_live(table))
     }
 
-    /// Whether they have all that the source had when the lane began, and none waits for a copy or a conversion.
+    /// Whether they have all that the source had when the lane began, and none waits for a copy, a conversion or a removal.
     pub fn is_caught_up(&self) -> bool {
         let is_busy = |(_, record, state): (_, &ReplicaRecord, &Running)| {
-            record.lifecycle.phase.is_filling() || state.is_converting()
+            record.lifecycle.phase.is_filling() || state.is_converting() || !record.removals.is_empty()
         };
         self.stream.is_caught_up() && !self.active().any(is_busy)
     }
@@ -317,6 +320,9 @@ impl<'a> Tables<'a> {
                     continue;
                 }
                 let mut table = self.table(id)?;
+                if table.state().live().is_none() && is_behind {
+                    table.try_to_finish_removals()?;
+                }
                 let written = [table.state().live(), table.state().ready_at(point)].map(|it| it.map(Generation::table));
                 for generation in written.into_iter().flatten() {
                     let widened = table.widen_as_members(generation);
@@ -353,12 +359,32 @@ impl<'a> Tables<'a> {
         let is_converting = |(_, record, state): &(_, &ReplicaRecord, &Running)| {
             record.lifecycle.converting_since.is_some()
                 || state.is_converting()
+                || !record.removals.is_empty()
                 || record.generations().any(|table| self.stores.writer().is_converting(table))
         };
         for id in self.active().filter(is_converting).map(|it| it.0).collect::<Vec<_>>() {
-            if self.table(id)?.review_conversions()? {
+            let mut table = self.table(id)?;
+            if table.review_conversions()? {
                 self.awaiting_conversion.push(id);
+            } else if table.is_removing() && !self.removing.contains(&id) {
+                self.removing.push_back(id);
             }
+        }
+        Ok(())
+    }
+
+    pub fn is_removing(&self) -> bool {
+        !self.removing.is_empty()
+    }
+
+    /// Takes one table's removal a piece further.
+    pub fn advance_removal(&mut self) -> Result<()> {
+        let Some(id) = self.removing.pop_front() else { return Ok(()) };
+        let Some(mut table) = self.get(id) else { return Ok(()) };
+        match table.advance_removal() {
+            Err(error) if !error.kind.stops_one_table() => return Err(error),
+            _ if table.is_removing() => self.removing.push_back(id),
+            _ => {}
         }
         Ok(())
     }

@@ -57,7 +57,7 @@ impl Pipeline {
                         .remedy("replicate another first"));
                 }
                 writer.set_withheld(table, false).and_then(|()| writer.truncate(table))?;
-                writer.end_conversion(table)?;
+                writer.set_partial(table, false).and_then(|()| writer.end_conversion(table))?;
             }
             sink.accept(writer.cut())?;
             drop(writer);

@@ -15,4 +15,4 @@ pub use pipeline::{Listed, Record};
 pub use resume::{Compiled, ResumePoint, out_of_reach};
 pub use revision::Purpose;
 pub use source::SourceRecord;
-pub use table::{CopyRecord, DerivedRecord, Divergence, Lifecycle, ReplicaRecord, ShadowSum, label};
+pub use table::{CopyRecord, DerivedRecord, Divergence, Lifecycle, Removal, ReplicaRecord, ShadowSum, label};

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use alluvia_iceberg::{SKEW_MS, Time};
 use alluvia_model::{
-    Cause, CopyRange, Expired, Horizon, LAST_INSTANT, LogPoint, Micros, SourceTable, TableId, TableRef, TableSpec,
-    TableState,
+    Bounds, Cause, CopyRange, Expired, Horizon, LAST_INSTANT, LogPoint, Micros, SourceTable, TableId, TableRef,
+    TableSpec, TableState,
 };
-use alluvia_pipeline::{Lineage, Origin};
+use alluvia_pipeline::{Deletion, Lineage, Origin};
 use serde::{Deserialize, Serialize};
 
 use super::archive::Archive;
@@ -27,7 +27,7 @@ pub struct Lifecycle {
     pub published: Option<u32>,
     /// When the published generation stopped following the log, or the table was first wanted if it has none.
     pub frozen_at: Option<Micros>,
-    /// While its files are being rewritten beside the stream, the time as of which its readers see it.
+    /// While its files are rewritten or many of its rows removed beside the stream, the time as of which its readers see it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub converting_since: Option<Micros>,
     /// Of the table's part of the file. While it is the same, a table that no longer fits the file is the source's
@@ -78,6 +78,20 @@ pub struct ReplicaRecord {
     pub is_handed_over: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shadow: Option<ShadowSum>,
+    /// Those that are under way, in log order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removals: Vec<Removal>,
+}
+
+/// Rows that the source has lost at once, and that are recorded as deleted in pieces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Removal {
+    pub deletion: Deletion,
+    /// The rows are those within these bounds in these files.
+    pub bounds: Bounds,
+    pub files: Vec<u64>,
+    /// The next of the `_seq` that are set aside for their events.
+    pub next_seq: i64,
 }
 
 /// The sum of the hashes of the rows that an online schema change has put in its shadow table.
@@ -148,7 +162,7 @@ impl Lifecycle {
         }
     }
 
-    /// Whether it follows the log, and its readers wait for its files to be rewritten.
+    /// Whether it follows the log, and its readers wait for a conversion or a removal.
     pub fn awaits_conversion(&self) -> bool {
         self.phase.is_current() && self.converting_since.is_some()
     }
@@ -246,6 +260,7 @@ impl ReplicaRecord {
             resume: None,
             is_handed_over: false,
             shadow: None,
+            removals: Vec::new(),
         }
     }
 

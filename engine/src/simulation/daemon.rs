@@ -153,7 +153,12 @@ impl Host for Daemon {
     }
 
     fn sleep_until(&self, time: Instant) -> BoxFuture<'static, ()> {
-        self.world.scheduler.sleep_until(time)
+        // A lane that has work of its own does not sleep, and that work takes time too.
+        let dice = &self.world.scheduler;
+        if time <= dice.instant() && self.world.small_table_bytes < u64::MAX && dice.one_in(2) {
+            return dice.delay(600).boxed();
+        }
+        dice.sleep_until(time)
     }
 
     fn random(&self) -> u64 {

@@ -38,6 +38,8 @@ pub enum Step {
     /// With the key that an update has replaced by another.
     Change(Op, Row, Option<i64>),
     Truncate,
+    /// A partition is truncated: the keys below the first number, of which these had rows.
+    Prune(i64, Vec<i64>),
     Create,
     /// With the value that the stored rows have in an added column.
     Alter(Option<(ColumnId, i64)>),
@@ -55,6 +57,7 @@ pub struct Database {
     pub log: Vec<Arc<Transaction>>,
     /// Before each transaction, and after the last.
     states: Vec<Arc<State>>,
+    pub steps_per_removal: u64,
 }
 
 pub fn key_of(row: &Row) -> i64 {
@@ -126,12 +129,21 @@ impl Table {
         }
     }
 
-    /// `unused` is a column id that the table has never had.
+    fn remove_many(&mut self, dice: &Scheduler) -> Step {
+        if dice.one_in(2) {
+            self.rows.clear();
+            return Step::Truncate;
+        }
+        let end = 1 + dice.below(KEYS) as i64;
+        Step::Prune(end, self.rows.extract_if(..end, |_, _| true).map(|(key, _)| key).collect())
+    }
+
     fn rewrite(&mut self, dice: &Scheduler) -> Step {
         self.rows.values_mut().for_each(|row| _ = row.insert(AMOUNT, dice.below(1000) as i64));
         Step::Rewrite
     }
 
+    /// `unused` is a column id that the table has never had.
     fn migrate(&mut self, dice: &Scheduler, unused: u32) -> Step {
         let mut schema = TableSchema::clone(&self.schema);
         let (name, mut default) = (format!("extra_{}", dice.below(3)), None);
@@ -155,7 +167,7 @@ impl Table {
 
 impl Database {
     pub fn new() -> Self {
-        Self { log: Vec::new(), states: vec![Arc::default()] }
+        Self { log: Vec::new(), states: vec![Arc::default()], steps_per_removal: 30 }
     }
 
     pub fn end(&self) -> LogPoint {
@@ -202,15 +214,12 @@ impl Database {
 
     pub fn write(&mut self, at: Micros, dice: &Scheduler) -> String {
         // Prices outgrow their column several times in a run, and at last every decimal.
-        let digits = 3 + self.log.len() as u64 / 3;
+        let (digits, steps_per_removal) = (3 + self.log.len() as u64 / 3, self.steps_per_removal);
         self.commit(at, |state| {
             let step = |_| {
                 let (name, table) = dice.pick(state.iter_mut()).unwrap();
-                if dice.one_in(60) {
-                    table.rows.clear();
-                    return (name.clone(), Step::Truncate);
-                }
-                (name.clone(), table.change(dice, digits))
+                let is_removal = dice.one_in(steps_per_removal);
+                (name.clone(), if is_removal { table.remove_many(dice) } else { table.change(dice, digits) })
             };
             (0..=dice.below(5)).map(step).collect()
         })

@@ -256,6 +256,47 @@ fn migrate_through_faults(seed: u64, least_rounds: u32) {
     assert!(played.is_ok(), "seed {seed} fails after these steps:\n{}", world.steps.lock().join("\n"));
 }
 
+/// Tables and their partitions are truncated far more often here than in [`run`]. It goes on until a member and another table
+/// have both had a removal under way at a commit.
+fn remove_through_faults(seed: u64, least_rounds: u32) {
+    let world = World::new(seed);
+    let dice = &world.scheduler;
+    world.sources.iter().for_each(|source| source.server.lock().database.steps_per_removal = 12);
+    let has_removed = |name: &str| world.oracle.lock().removed.iter().any(|table| table.ends_with(name));
+    let play = || {
+        let mut scenario =
+            Scenario::begin(world.clone(), File { keeps_deleted: seed.is_multiple_of(4), ..File::new(dice) });
+        for round in 0.. {
+            for _ in 0..8 {
+                scenario.write();
+                dice.run_for(Duration::from_millis(1 + dice.below(500)));
+            }
+            scenario.sources().iter().for_each(|source| source.server.lock().is_down = false);
+            if dice.one_in(2) {
+                scenario.fault();
+            }
+            if round >= least_rounds && has_removed("orders") && has_removed("customers") {
+                break;
+            }
+            assert!(round < 200, "no removal has begun");
+        }
+        scenario.recover();
+    };
+    let played = catch_unwind(AssertUnwindSafe(play));
+    assert!(played.is_ok(), "seed {seed} fails after these steps:\n{}", world.steps.lock().join("\n"));
+}
+
+#[test]
+fn truncated_rows_are_recorded_as_deleted_beside_the_stream() {
+    remove_through_faults(std::env::var("ALLUVIA_SEED").map_or(0, |seed| seed.parse().unwrap()), 3);
+}
+
+#[test]
+fn heavy_removals_meet_faults_and_each_other() {
+    let first = std::env::var("ALLUVIA_SEED").map_or(2, |seed| seed.parse().unwrap());
+    (first..).step_by(2).take(4).for_each(|seed| remove_through_faults(seed, 20));
+}
+
 #[test]
 fn tables_and_members_are_converted_beside_the_stream() {
     migrate_through_faults(0, 0);

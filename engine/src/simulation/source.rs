@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use alluvia_connector_kit::{StreamControl, Task};
 use alluvia_model::{
-    Cause, ChangeList, Claim, ColumnId, CopyPart, CopyRange, Error, Event, EventSender, Inspection, LogPoint, Micros,
-    Position, Request, Result, Rows, Snapshot, SourceCatalog, SourceLog, SourceSnapshots, SourceTable, Standing,
-    Survey, TableRef,
+    Bounds, Cause, ChangeList, Claim, ColumnId, CopyPart, CopyRange, Datum, Error, Event, EventSender, Inspection,
+    LogPoint, Micros, Partitioning, Position, Request, Result, Rows, Snapshot, SourceCatalog, SourceLog,
+    SourceSnapshots, SourceTable, Standing, Survey, TableRef,
 };
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
@@ -76,6 +76,11 @@ impl Connector {
                         Event::Changes(list.finish(table, source.schema, rows(own.batch([row])), rows(own.batch(&old))))
                     }
                     Step::Truncate => Event::Truncate { table, point, committed_at },
+                    Step::Prune(end, _) => {
+                        let (from, to) = (vec![Datum::Min], vec![Datum::Number(*end)]);
+                        let bounds = Bounds::Range { columns: vec![ColumnId(1)], from, to };
+                        Event::Partitioning { table, change: Partitioning::Truncated { bounds, point, committed_at } }
+                    }
                     Step::Alter(default) => {
                         let array = |(id, value)| (id, Arc::new(Int64Array::from(vec![value])) as ArrayRef);
                         Event::Schema { table, source, defaults: default.map(array).into_iter().collect() }

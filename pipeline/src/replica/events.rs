@@ -45,21 +45,30 @@ impl From<Op> for Event {
 pub struct Events<'a> {
     table: TableRef,
     schema: &'a TableSchema,
-    plan: &'a TablePlan,
+    /// How many of the table's columns are data.
+    width: usize,
     next_seq: &'a mut i64,
     format_point: &'a dyn Fn(LogPoint) -> String,
 }
 
 impl<'a> Events<'a> {
     pub fn of(plan: &'a TablePlan, companions: &'a mut Companions<'_>) -> Option<Self> {
-        let (table, schema) = (companions.changes?, &plan.changes()?.schema);
-        let Companions { next_seq, format_point, .. } = companions;
-        Some(Self { table, schema, plan, next_seq, format_point: *format_point })
+        Self::new(&plan.changes()?.schema, plan.width(), companions)
+    }
+
+    pub fn new(schema: &'a TableSchema, width: usize, companions: &'a mut Companions<'_>) -> Option<Self> {
+        let Companions { changes, next_seq, format_point, .. } = companions;
+        Some(Self { table: (*changes)?, schema, width, next_seq, format_point: *format_point })
     }
 
     /// Appends an event that is about the whole table, and has no values but the origin's.
-    pub fn write_bare(&mut self, event: Event, point: LogPoint, at: Micros, store: &mut dyn TableStore) -> Result<()> {
-        self.write(&self.plan.bare_row(&self.schema.columns[..self.plan.width()]), [(event, point, at)], store)
+    pub fn write_bare(
+        &mut self,
+        plan: &TablePlan,
+        event: (Event, LogPoint, Micros),
+        store: &mut dyn TableStore,
+    ) -> Result<()> {
+        self.write(&plan.bare_row(&self.schema.columns[..self.width]), [event], store)
     }
 
     /// Appends one event for each of these rows of the table.
@@ -87,7 +96,7 @@ impl<'a> Events<'a> {
         let sequence = Int64Array::from_iter_values(first..*self.next_seq);
         let added: [ArrayRef; 4] =
             [Arc::new(names.finish()), Arc::new(sequence), Arc::new(positions.finish()), instants(times)];
-        let mut columns = as_companion(&rows[..self.plan.width()], self.schema, added.len())?;
+        let mut columns = as_companion(&rows[..self.width], self.schema, added.len())?;
         columns.extend(added);
         store.apply(additions(self.table, batch_of(self.schema, columns)?))
     }

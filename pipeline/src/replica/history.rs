@@ -38,6 +38,11 @@ impl Clock {
         time
     }
 
+    /// Whether this transaction has had a time already.
+    pub fn is_at(&self, point: LogPoint) -> bool {
+        self.point == Some(point)
+    }
+
     /// The time of something that is no transaction.
     pub fn pass(&mut self, at: Micros) -> Micros {
         self.point = None;
@@ -53,7 +58,9 @@ pub struct Outcome {
 }
 
 pub struct History<'a> {
-    plan: &'a TablePlan,
+    /// The replicated table's columns, and how many of them are data.
+    rows: &'a TableSchema,
+    width: usize,
     table: TableRef,
     schema: &'a TableSchema,
     /// The time of the transaction that may have been written in part.
@@ -72,8 +79,16 @@ struct Version {
 
 impl<'a> History<'a> {
     pub fn of(plan: &'a TablePlan, companions: &Companions<'_>, clock: &Clock) -> Option<Self> {
-        let open_transaction = clock.point.and(clock.time);
-        Some(Self { plan, table: companions.history?, schema: &plan.history()?.schema, open_transaction })
+        let own = (companions.history?, &*plan.history()?.schema);
+        Some(Self::new(own, (&plan.rows().schema, plan.width()), clock.point.and(clock.time)))
+    }
+
+    pub fn new(
+        (table, schema): (TableRef, &'a TableSchema),
+        (rows, width): (&'a TableSchema, usize),
+        open_transaction: Option<Micros>,
+    ) -> Self {
+        Self { rows, width, table, schema, open_transaction }
     }
 
     /// The current versions, with the table's data columns first.
@@ -101,8 +116,8 @@ impl<'a> History<'a> {
     }
 
     /// Adds a row with no values but the origin's, which says that versions between these times may be missing.
-    pub fn write_gap(&self, from: Micros, to: Micros, store: &mut dyn TableStore) -> Result<()> {
-        let mut columns = self.plan.bare_row(&self.schema.columns[..self.schema.columns.len() - ADDED]);
+    pub fn write_gap(&self, plan: &TablePlan, from: Micros, to: Micros, store: &mut dyn TableStore) -> Result<()> {
+        let mut columns = plan.bare_row(&self.schema.columns[..self.schema.columns.len() - ADDED]);
         let from = from.min(to - 1);
         columns.extend([same_instant(from, 1), same_instant(to, 1), Arc::new(BooleanArray::from(vec![false]))]);
         store.apply(additions(self.table, batch_of(self.schema, columns)?))
@@ -127,7 +142,7 @@ impl<'a> History<'a> {
         pace: &mut Pace,
         store: &mut dyn TableStore,
     ) -> Result<()> {
-        let rows = as_companion(&rows[..self.plan.width()], self.schema, ADDED)?;
+        let rows = as_companion(&rows[..self.width], self.schema, ADDED)?;
         let mut done = 0;
         while done < outcomes.len() {
             let rest = rows.iter().map(|column| column.slice(done, outcomes.len() - done)).collect_vec();
@@ -158,7 +173,7 @@ impl<'a> History<'a> {
         let found = pace.fetch(store, self.table, &wanted, &columns, Budget { bytes: store.piece_bytes(), least })?;
         let count = wanted_by.get(found.positions.len()).copied().unwrap_or(outcomes.len());
 
-        let width = self.plan.width();
+        let width = self.width;
         let hashes = hash_rows(&rows[..width], count)?;
         let found_hashes = hash_rows(&found.rows.columns()[..width], found.rows.num_rows())?;
         let found_from = found.rows.column(rows.len()).as_primitive::<TimestampMicrosecondType>();
@@ -231,7 +246,7 @@ impl<'a> History<'a> {
     }
 
     fn keys(&self, rows: &[ArrayRef], valid_to: Option<Micros>) -> Result<Vec<Key>> {
-        let mut columns = select(rows, &self.plan.rows().schema.identity_indices());
+        let mut columns = select(rows, &self.rows.identity_indices());
         columns.push(instants(vec![valid_to; rows[0].len()]));
         keys_of(&columns)
     }

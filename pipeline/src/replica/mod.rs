@@ -4,6 +4,7 @@ mod allowance;
 mod amend;
 mod chain;
 mod collision;
+mod deletion;
 mod difference;
 mod doubt;
 mod events;
@@ -34,13 +35,13 @@ use arrow::compute::cast;
 use itertools::Itertools;
 
 use self::allowance::{Allowance, MAX_RECOVERED_BYTES};
-use self::events::{Event, Events};
 use self::fetch::Pace;
 use self::history::{Clock, History};
 use self::sources::{Provisional, Sources};
 use crate::TablePlan;
-use crate::batch::{batch_of, concat_changes, in_pieces, large_rows, pieces, same_instant};
+use crate::batch::{concat_changes, in_pieces, large_rows, pieces};
 
+pub use deletion::{Deletion, StoredSchemas};
 pub use first::FirstPast;
 pub use normal::Normal;
 pub use repair::Repair;
@@ -191,36 +192,6 @@ impl Replica {
         let time = self.clock.pass(at);
         in_pieces(expired.map(|rows| self.plan.live(&rows?)), store.piece_bytes())
             .try_for_each(|rows| history.write_at(&rows?, true, time, &mut self.pace, store))
-    }
-
-    pub fn truncate(
-        &mut self,
-        point: LogPoint,
-        committed_at: Micros,
-        companions: &mut Companions<'_>,
-        store: &mut dyn TableStore,
-    ) -> Result<()> {
-        let plan = self.plan.clone();
-        if let Some(mut events) = Events::of(&plan, companions) {
-            events.write_bare(Event::Truncate, point, committed_at, store)?;
-        }
-        let history = History::of(&plan, companions, &self.clock);
-        if history.is_some() || plan.deleted_at.is_some() {
-            let time = self.clock.tick(point, committed_at);
-            let live = scan_all(store, self.table, &plan.rows().schema)?.map(|rows| plan.live(&rows?));
-            for rows in in_pieces(live, store.piece_bytes()) {
-                let rows = rows?;
-                if let Some(history) = &history {
-                    history.write_at(&rows, true, time, &mut self.pace, store)?;
-                }
-                if let Some(at) = plan.deleted_at {
-                    let mut columns = rows.columns().to_vec();
-                    columns[at] = same_instant(committed_at, rows.num_rows());
-                    store.apply(additions(self.table, batch_of(&plan.rows().schema, columns)?))?;
-                }
-            }
-        }
-        if plan.deleted_at.is_none() { store.truncate(self.table) } else { Ok(()) }
     }
 }
 

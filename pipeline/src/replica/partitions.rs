@@ -3,50 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use alluvia_model::{Batches, Bounds, LogPoint, Micros, Op, Result, TableRef, TableSchema, TableStore};
+use alluvia_model::{Batches, Bounds, Op, Result, TableRef, TableSchema, TableStore};
 use arrow::array::RecordBatch;
 
 use super::difference::Difference;
-use super::events::{Event, Events};
-use super::history::History;
-use super::{Companions, Replica, additions, scan_all};
-use crate::batch::{batch_of, in_pieces, keep_rows, same_instant};
+use super::{Replica, additions, scan_all};
+use crate::batch::keep_rows;
 use crate::plan::rows_within;
 
 impl Replica {
-    /// Records these stored rows as deleted by one transaction: in the changes, in the history and, with soft deletes,
-    /// in the table. Says whether they have yet to be removed from it. They are read only if there is such a past.
-    pub fn record_deletes(
-        &mut self,
-        stored: Batches,
-        (point, committed_at): (LogPoint, Micros),
-        companions: &mut Companions<'_>,
-        store: &mut dyn TableStore,
-    ) -> Result<bool> {
-        let plan = self.plan.clone();
-        if !plan.keeps_past() {
-            return Ok(true);
-        }
-        let history = History::of(&plan, companions, &self.clock);
-        let time = self.clock.tick(point, committed_at);
-        for rows in in_pieces(stored.map(|rows| plan.live(&rows?)), store.piece_bytes()) {
-            let rows = rows?;
-            if let Some(mut events) = Events::of(&plan, companions) {
-                let deletes = std::iter::repeat_n((Event::Delete, point, committed_at), rows.num_rows());
-                events.write(rows.columns(), deletes, store)?;
-            }
-            if let Some(history) = &history {
-                history.write_at(&rows, true, time, &mut self.pace, store)?;
-            }
-            if let Some(at) = plan.deleted_at {
-                let mut columns = rows.columns().to_vec();
-                columns[at] = same_instant(committed_at, rows.num_rows());
-                store.apply(additions(self.table, batch_of(&plan.rows().schema, columns)?))?;
-            }
-        }
-        Ok(plan.deleted_at.is_none())
-    }
-
     /// Adds to a fresh copy the previous generation's rows within `kept` that it lacks.
     pub fn carry_kept(
         &self,

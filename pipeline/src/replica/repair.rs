@@ -64,14 +64,14 @@ impl Replica {
 
         let (is_first, time) = (repair.time.is_none(), *repair.time.get_or_insert_with(|| self.clock.pass(at)));
         if let Some(mut log) = Events::of(&plan, companions) {
-            is_first.then(|| log.write_bare(Event::Gap, point, at, store)).transpose()?;
+            is_first.then(|| log.write_bare(&plan, (Event::Gap, point, at), store)).transpose()?;
             log.write(written.columns(), events.into_iter().flatten().map(|event| (event, point, at)), store)?;
             log.write(gone.columns(), std::iter::repeat_n((Event::Delete, point, at), gone.num_rows()), store)?;
         }
         if let Some(history) = History::of(&plan, companions, &self.clock) {
             history.write_at(&written, false, time, &mut self.pace, store)?;
             history.write_at(&gone, true, time, &mut self.pace, store)?;
-            is_first.then(|| history.write_gap(at, time, store)).transpose()?;
+            is_first.then(|| history.write_gap(&plan, at, time, store)).transpose()?;
         }
         store.apply(Delta::new(self.table, written, schema.keys(&gone)?))?;
         self.as_deleted(&gone, at)?.map_or(Ok(()), |deleted| store.apply(additions(self.table, deleted)))

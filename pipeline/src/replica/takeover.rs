@@ -79,11 +79,11 @@ impl Replica {
         if let Some(mut events) = Events::of(&plan, companions) {
             let mut unmarked = *changes_gap;
             if unmarked.take_if(|gap| gap.is_certain).is_some() {
-                events.write_bare(Event::Gap, point, at, store)?;
+                events.write_bare(&plan, (Event::Gap, point, at), store)?;
             }
             let mut record = |event, rows: &RecordBatch, store: &mut dyn TableStore| {
                 if event != Event::Read && unmarked.take().is_some() {
-                    events.write_bare(Event::Gap, point, at, store)?;
+                    events.write_bare(&plan, (Event::Gap, point, at), store)?;
                 }
                 events.write(rows.columns(), std::iter::repeat_n((event, point, at), rows.num_rows()), store)
             };
@@ -116,7 +116,7 @@ impl Replica {
                 store,
                 |op, rows, store| history.write_at(rows, op == Op::Delete, time, &mut self.pace, store),
             )?;
-            missed_since.into_iter().try_for_each(|since| history.write_gap(since, time, store))?;
+            missed_since.into_iter().try_for_each(|since| history.write_gap(&plan, since, time, store))?;
         }
         match (previous, plan.deleted_at) {
             (Some(previous), Some(deleted_at)) if !takeover.is_amended => {

@@ -13,12 +13,14 @@ use crate::shape::Shape;
 use crate::version::LiveFile;
 
 impl Generation {
-    pub fn find_within(&self, bounds: &Bounds) -> Result<Removed> {
+    pub fn find_within(&self, bounds: &Bounds, is_searched: impl Fn(&StoredFile) -> bool) -> Result<Removed> {
         let (shape, lacking) = (self.shape(), || Error::recopy("a column of its partition key is not stored"));
         let place = |id| Ok((shape.spec.schema.index_of(id).ok_or_else(lacking)?, id));
         let mut columns = bounds.columns().into_iter().map(place).collect::<Result<Vec<_>>>()?;
         columns.sort_unstable();
-        self.choose(|live| rows_within(live, shape, bounds, &columns))
+        self.choose(|live| {
+            if is_searched(&live.file) { rows_within(live, shape, bounds, &columns) } else { Ok(RoaringBitmap::new()) }
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Removing rows by their age. They are found by position, so a table needs no key for it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvia_model::{Batches, ColumnType, Error, Horizon, Micros, Result, day_start};
@@ -13,8 +14,8 @@ use crate::version::LiveFile;
 
 /// Rows that leave a table.
 pub struct Removed {
-    shape: Arc<Shape>,
-    rows: Vec<(Arc<StoredFile>, RoaringBitmap)>,
+    pub(crate) shape: Arc<Shape>,
+    pub(crate) rows: Vec<(Arc<StoredFile>, RoaringBitmap)>,
 }
 
 impl Removed {
@@ -24,6 +25,24 @@ impl Removed {
 
     pub fn rows(&self) -> u64 {
         self.rows.iter().map(|(_, rows)| rows.len()).sum()
+    }
+
+    /// About what they take in their files.
+    pub fn bytes(&self) -> u64 {
+        self.rows.iter().map(|(file, rows)| file.bytes.div_ceil(file.rows.max(1)) * rows.len()).sum()
+    }
+
+    /// Their files, by numbers that outlast the process and a move of the warehouse.
+    pub fn files(&self) -> Vec<u64> {
+        self.rows.iter().map(|(file, _)| file.digest()).collect()
+    }
+
+    pub fn leave_out(&mut self, others: &Self) {
+        let others: HashMap<_, _> = others.rows.iter().map(|(file, rows)| (file.id, rows)).collect();
+        self.rows.retain_mut(|(file, rows)| {
+            others.get(&file.id).into_iter().for_each(|others| *rows -= *others);
+            !rows.is_empty()
+        });
     }
 
     /// Every column. Nothing is read before it is asked for.

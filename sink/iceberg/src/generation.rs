@@ -9,13 +9,13 @@ use arrow::compute::{concat_batches, take};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use crate::files::{Condition, FileId, examine, open_rows};
+use crate::files::{FileId, open_rows};
 use crate::index::{Hit, KeyIndex};
 use crate::member;
 use crate::names::Folder;
 use crate::shape::Shape;
 use crate::threads::writing_threads;
-use crate::version::{LiveFile, Version};
+use crate::version::Version;
 use crate::write::{Destination, Loaded, Loader, Output, Scatter, Written};
 
 /// All that a rollback restores.
@@ -27,14 +27,20 @@ pub struct Contents {
     pub loaded: Option<Arc<Version>>,
     /// Seals make the version durable, but readers keep the one that was last published.
     pub is_withheld: bool,
+    /// It has only a part of some transaction, so readers and derived tables wait for the rest.
+    pub is_partial: bool,
 }
 
 impl Contents {
+    pub fn new(version: Arc<Version>, index: Option<Arc<KeyIndex>>) -> Self {
+        Self { version, index, loaded: None, is_withheld: false, is_partial: false }
+    }
+
     /// Whether derived tables have its writes. They go ahead of the readers that a conversion keeps waiting, except in
     /// a merged table, whose columns are those that readers see of all its members.
     pub fn is_followed(&self) -> bool {
         let shape = &self.version.shape;
-        !(self.is_withheld || (shape.is_converting() && shape.spec.layout.is_member()))
+        !(self.is_withheld || self.is_partial || (shape.is_converting() && shape.spec.layout.is_member()))
     }
 }
 
@@ -81,6 +87,7 @@ impl Generation {
     pub fn has_changes(&self) -> bool {
         match (&self.current.loaded, &self.sealed.loaded) {
             _ if self.current.is_withheld != self.sealed.is_withheld => true,
+            _ if self.current.is_partial != self.sealed.is_partial => true,
             (Some(now), Some(before)) => !Arc::ptr_eq(now, before),
             (None, None) => !Arc::ptr_eq(&self.current.version, &self.sealed.version),
             _ => true,
@@ -200,20 +207,6 @@ impl Generation {
         if !self.current.version.files.is_empty() {
             self.current.version = Version::empty(self.shape().clone()).into();
         }
-    }
-
-    /// The data files that cannot be read, each with the reason. `pace` is called for each file, and may end the search.
-    pub fn lost_files(&self, pace: impl Fn() -> Result<()>) -> Result<Vec<(FileId, Error)>> {
-        let mut lost = Vec::new();
-        for LiveFile { file, .. } in self.current.version.files.values() {
-            pace()?;
-            match examine(file)? {
-                Condition::Intact => {}
-                Condition::Lost => lost.push((file.id, Error::recopy(format!("{} is gone", file.location())))),
-                Condition::Damaged(error) => lost.push((file.id, error)),
-            }
-        }
-        Ok(lost)
     }
 
     pub fn add_loaded(&mut self, Loaded { destination, written, .. }: Loaded) -> Result<()> {

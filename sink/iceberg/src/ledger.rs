@@ -23,14 +23,14 @@ pub struct Entry {
     pub visible: Option<Arc<Version>>,
     /// What is durable and not for readers: the loaded part of a copy, or a withheld version.
     pub progress: Option<Arc<Version>>,
-    /// Nothing but its conversion keeps `progress` from readers.
+    /// Nothing but its conversion, or its being partial, keeps `progress` from readers.
     pub awaits_conversion: bool,
     pub damage: Option<Error>,
 }
 
 impl Entry {
     pub fn converting(&self) -> Option<&Arc<Version>> {
-        self.progress.as_ref().filter(|_| self.awaits_conversion)
+        self.progress.as_ref().filter(|it| self.awaits_conversion && it.shape.is_converting())
     }
 }
 

@@ -4,6 +4,7 @@ mod conversion;
 mod fork;
 mod gather;
 mod generations;
+mod partial;
 mod salvage;
 mod versions;
 mod withhold;
@@ -99,7 +100,9 @@ impl Writer {
         if let Some(error) = &damage {
             tracing::warn!(table = name, %error, "a table cannot be used until it is copied again");
         }
-        let contents = Contents { loaded: (!is_published).then(|| version.clone()), version, index, is_withheld };
+        let (loaded, is_partial) =
+            ((!is_published).then(|| version.clone()), awaits_conversion && !version.shape.is_converting());
+        let contents = Contents { version, index, loaded, is_withheld, is_partial };
         let generation = Generation::new(table, name.clone(), self.sink.folders().of(&name), contents);
         self.generations.insert(table, Generation { damage, ..generation });
         Ok(())
@@ -182,7 +185,7 @@ impl Writer {
         let shape = self.bind(name, spec, earlier.map(|earlier| &**earlier.shape()))?;
         let index = self.indexes.index(table, &shape, None);
         let version = Arc::new(Version::empty(shape));
-        let contents = Contents { loaded: Some(version.clone()), version, index, is_withheld: false };
+        let contents = Contents { loaded: Some(version.clone()), ..Contents::new(version, index) };
         self.generations.insert(table, Generation::new(table, name.to_owned(), self.sink.folders().of(name), contents));
         Ok(())
     }
@@ -268,6 +271,7 @@ impl Writer {
         if before.shape.spec == spec {
             return Ok(false);
         }
+        self.check_whole(table)?;
         for column in &spec.schema.columns {
             let stored = before.shape.spec.schema.columns.iter().find(|stored| stored.id == column.id);
             if let Some(stored) = stored.filter(|stored| !stored.kind.widens_to(&column.kind)) {
@@ -292,7 +296,7 @@ impl Writer {
 
     /// Finds the rows within bounds, and changes nothing. Fails with `Recopy` if that cannot be told of a row.
     pub fn find_within(&self, table: TableRef, bounds: &Bounds) -> Result<Removed> {
-        self.sound(table)?.find_within(bounds)
+        self.sound(table)?.find_within(bounds, |_| true)
     }
 
     /// Removes rows that were found since the last write to the generation.
@@ -360,9 +364,11 @@ fn unknown(table: TableRef) -> Error {
 
 fn cut_generation(generation: &mut Generation, mut rewrites: Vec<Rewrite>, cut: &mut Cut) {
     let (table, version) = (generation.table, generation.current.version.clone());
-    rewrites.retain(|rewrite| rewrite.fits(&generation.destination()));
+    let is_partial = generation.current.is_partial;
+    rewrites.retain(|rewrite| !is_partial && rewrite.fits(&generation.destination()));
     let (name, damage) = (generation.name.clone(), generation.damage.clone());
-    let awaits_conversion = generation.is_published && version.shape.is_converting() && !generation.current.is_withheld;
+    let awaits_conversion =
+        generation.is_published && (version.shape.is_converting() || is_partial) && !generation.current.is_withheld;
     let is_withheld = generation.current.is_withheld || awaits_conversion;
     let mut entry =
         Entry { name, visible: None, progress: generation.current.loaded.clone(), awaits_conversion, damage };
@@ -381,12 +387,11 @@ fn cut_generation(generation: &mut Generation, mut rewrites: Vec<Rewrite>, cut: 
 
 /// `None` if the optimizer is to leave it alone.
 fn subject(generation: &Generation) -> Option<SealedTable> {
-    (generation.is_published && generation.damage.is_none() && !generation.shape().is_converting()).then(|| {
-        SealedTable {
-            name: generation.name.clone(),
-            version: generation.current.version.clone(),
-            destination: generation.destination(),
-        }
+    let is_busy = generation.shape().is_converting() || generation.current.is_partial;
+    (generation.is_published && generation.damage.is_none() && !is_busy).then(|| SealedTable {
+        name: generation.name.clone(),
+        version: generation.current.version.clone(),
+        destination: generation.destination(),
     })
 }
 

@@ -45,6 +45,10 @@ impl Table<'_> {
     /// The copy that the connector is to be asked for now, if there is one.
     pub fn request_copy(&mut self) -> Result<Option<Wanted>> {
         let Some(Copy::Unrequested(table)) = self.state.copy else { return Ok(None) };
+        // It may be made from the stored rows.
+        if self.is_removing() {
+            return Ok(None);
+        }
         let name = self.record.source_name.clone();
         if self.awaits_dictionary() {
             if self.stores.dictionary().is_some_and(|dictionary| !dictionary.has_heard_of(&name)) {

@@ -1,7 +1,7 @@
 //! Rewriting a large table's files for a change of its columns, beside the stream.
 //!
 //! The table takes its new columns at once and goes on taking changes. The sink keeps its readers at the last commit
-//! until workers have rewritten every file, which they do even if the table stops meanwhile.
+//! until workers have rewritten every file, which they do even if the table stops meanwhile, unless for an edit.
 
 use alluvia_iceberg::{Gather, Gathered};
 use alluvia_model::{Error, ErrorKind, Result, TableRef};
@@ -12,7 +12,9 @@ use super::view::Table;
 impl Table<'_> {
     /// Whether no conversion would let readers see the generation.
     fn is_set_aside(&self, table: TableRef) -> bool {
-        self.stores.writer().is_withheld(table) || self.stores.writer().damage(table).is_some()
+        // It may have a column that readers have never seen, and that the file now hides.
+        let is_outdated = self.record.has_new_settings && !self.record.is_following_apart();
+        is_outdated || self.stores.writer().is_withheld(table) || self.stores.writer().damage(table).is_some()
     }
 
     /// Those whose readers wait for a conversion.
@@ -24,6 +26,10 @@ impl Table<'_> {
     /// Called before each cut. Lets readers see the table and its companions once all are converted, and otherwise says
     /// whether it needs a worker.
     pub fn review_conversions(&mut self) -> Result<bool> {
+        if self.is_removing() {
+            self.fall_behind("recording its deleted rows");
+            return Ok(false);
+        }
         let converting = self.converting();
         if converting.iter().all(|table| self.stores.writer().is_converted(*table)) {
             converting.into_iter().try_for_each(|table| self.stores.end_conversion(table))?;
@@ -35,14 +41,18 @@ impl Table<'_> {
             }
             return Ok(false);
         }
-        if self.record.lifecycle.converting_since.is_none() {
-            tracing::info!(table = self.record.label(), "rewriting its files beside the stream");
-            self.record.lifecycle.converting_since = Some(self.complete_at().unwrap_or_else(|| self.env.runtime.now()));
-        }
+        self.fall_behind("rewriting its files");
         if self.state.converting == Converting::Idle {
             self.state.converting = Converting::Due;
         }
         Ok(self.state.converting == Converting::Due)
+    }
+
+    fn fall_behind(&mut self, work: &str) {
+        if self.record.lifecycle.converting_since.is_none() {
+            tracing::info!(table = self.record.label(), "{work} beside the stream");
+            self.record.lifecycle.converting_since = Some(self.complete_at().unwrap_or_else(|| self.env.runtime.now()));
+        }
     }
 
     /// The next job for a worker, if one is due.

@@ -27,7 +27,7 @@ impl Table<'_> {
         is_allowed: bool,
         error: Error,
     ) -> Result<()> {
-        if !self.state.is_live(table) || !self.keeps_past(table)? {
+        if !self.state.is_live(table) || !self.keeps_past(table)? || !self.try_to_finish_removals()? {
             return self.contain(table, Err(error));
         }
         let was_exact = self.state.exact().is_some();
@@ -47,6 +47,9 @@ impl Table<'_> {
     /// At the start of a lane, takes up a table that has diverged or is about to be copied again. `is_edited` if the
     /// file now shapes its rows differently, and `has_new_source` if it has just followed a rename.
     pub(super) fn follow_apart(&mut self, is_edited: bool, has_new_source: bool) -> Result<()> {
+        if self.record.lifecycle.phase.is_current() && !self.try_to_finish_removals()? {
+            return Ok(());
+        }
         let record = &*self.record;
         let (Some(table), Some(source)) = (record.lifecycle.published(), record.source.clone()) else { return Ok(()) };
         let has_its_rows = record.lifecycle.phase.is_current()

@@ -54,7 +54,8 @@ impl Table<'_> {
             return Err(Error::recopy("a clock that was ahead has expired its partitions too early"));
         }
         // A copy keeps the horizon that it began with, and must not bring back rows that the live table has lost.
-        let due = self.plan(table)?.rows().layout.expired_since(known, time.passed);
+        // Rows that a removal has doomed were deleted first.
+        let due = self.plan(table)?.rows().layout.expired_since(known, time.passed).filter(|_| !self.is_removing());
         let (Some(due), Some(source), None) = (due, &self.record.source, &self.record.copy) else { return Ok(()) };
         let entry = self.entry()?;
         self.record.lineage.expired = Some(due);

@@ -1,8 +1,10 @@
 //! The path of a change through one table: gathered, shaped, fitted and netted into its rows.
 
-use alluvia_model::{Bounds, Changes, Error, LogPoint, Micros, Result, StoredRows, TableRef, Unreadable};
+use alluvia_model::{Changes, Error, LogPoint, Result, StoredRows, TableRef, Unreadable};
 use alluvia_pipeline::Shaped;
 
+use super::removal::Surviving;
+use super::state::Generation;
 use super::view::Table;
 
 impl Table<'_> {
@@ -53,16 +55,17 @@ impl Table<'_> {
         changes: &mut Vec<Changes>,
         max_bytes: Option<usize>,
     ) -> Result<Vec<Changes>> {
-        let source = if self.state.is_live(table) {
-            self.record.source.as_ref()
-        } else {
-            self.record.copy.as_ref().map(|it| &it.source)
-        };
+        let is_live = self.state.is_live(table);
+        if is_live {
+            self.find_doomed()?;
+        }
+        let source = if is_live { self.record.source.as_ref() } else { self.record.copy.as_ref().map(|it| &it.source) };
         let source = source.ok_or_else(|| Error::bug(format!("{table} has no source")))?;
         let last = changes.last().and_then(|changes| changes.points.last()).copied().unwrap_or_default();
-        let stored = self.state.merges_from(table).map(|_| &*self.stores as &dyn StoredRows);
-        let (is_spooled, reads) = (stored.is_none(), self.stream.reads_ahead());
-        let replica = &mut self.state.generation_mut(table)?.replica;
+        let (is_spooled, reads) = (self.state.merges_from(table).is_none(), self.stream.reads_ahead());
+        let (Generation { replica, .. }, doomed) = self.state.generation_with_doomed(table)?;
+        let surviving = Surviving { writer: self.stores.writer(), doomed };
+        let stored = (!is_spooled).then_some(&surviving as &dyn StoredRows);
         let Shaped { changes, exceptions } = match max_bytes {
             Some(most) => replica.shape_first(changes, stored, &mut self.stream.reader(source, last), most)?,
             None => replica.shape(std::mem::take(changes), stored, &mut self.stream.reader(source, last))?,
@@ -82,24 +85,13 @@ impl Table<'_> {
 
     pub fn write(&mut self, table: TableRef, fitted: Vec<Changes>) -> Result<()> {
         self.keep_for_fork(table, &fitted)?;
+        self.clear_the_way(table, &fitted)?;
         self.write_with(table, |generation, companions, stores| generation.replica.merge(fitted, companions, stores))
     }
 
     pub fn spool(&mut self, table: TableRef, shaped: &[Changes]) -> Result<()> {
         self.copy()?.spooled = self.state.backfill_mut(table)?.spool.append(shaped)?;
         Ok(())
-    }
-
-    /// Its earlier changes must be merged.
-    pub fn truncate(&mut self, table: TableRef, point: LogPoint, committed_at: Micros) -> Result<()> {
-        if !self.state.is_live(table) {
-            return Err(Error::recopy("it was truncated"));
-        } else if self.record.archive.keeps_rows() {
-            return self.remove_within(table, Some(Bounds::EVERYTHING), (point, committed_at));
-        }
-        self.write_with(table, |live, companions, stores| {
-            live.replica.truncate(point, committed_at, companions, stores)
-        })
     }
 
     pub fn record_unreadable(&mut self, table: TableRef, records: &[Unreadable]) -> Result<()> {

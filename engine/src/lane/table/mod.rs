@@ -15,6 +15,7 @@ mod losses;
 mod merge;
 mod numbers;
 mod partitions;
+mod removal;
 mod repair;
 mod restore;
 mod schema;

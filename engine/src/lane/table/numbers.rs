@@ -98,6 +98,9 @@ impl Table<'_> {
     pub(super) fn convert_numbers(&mut self, table: TableRef, plan: &TablePlan) -> Result<()> {
         let stored = self.stores.writer().spec(table)?;
         let Some(spec) = plan.with_its_numbers(&stored) else { return Ok(()) };
+        if self.stores.writer().is_partial(table) {
+            self.finish_removals()?;
+        }
         let converted = spec.schema.columns.iter().zip(&stored.schema.columns).filter(|(next, was)| next != was);
         let (mut respells_key, mut are_decimals, mut columns) = (false, true, Vec::new());
         for (next, was) in converted {

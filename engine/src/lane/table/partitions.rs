@@ -5,9 +5,7 @@
 //! source is no longer the whole truth, so nothing there is removed for being absent from it: not by a `TRUNCATE`, a
 //! copy or a repair. A copy that could not carry those rows over is refused, until an operator accepts the loss.
 
-use alluvia_model::{
-    Bounds, Error, LogPoint, Micros, Partitioning, Result, SourcePartition, TableRef, TableSpec, Usage,
-};
+use alluvia_model::{Bounds, Error, Partitioning, Result, SourcePartition, TableRef, TableSpec, Usage};
 use alluvia_pipeline::TablePlan;
 
 use super::view::Table;
@@ -68,24 +66,6 @@ impl Table<'_> {
             self.record.archive.keep(partition);
         }
         found.map(drop).ok_or_else(not_plain)
-    }
-
-    /// Deletes the rows within bounds over the stored columns, but for those that are kept.
-    pub(super) fn remove_within(
-        &mut self,
-        table: TableRef,
-        bounds: Option<Bounds>,
-        at: (LogPoint, Micros),
-    ) -> Result<()> {
-        // The dictionary of an SAP source learns only of deletes by key.
-        let bounds = bounds.zip(self.record.archive.bounds()).filter(|_| self.stores.dictionary().is_none());
-        let found = bounds.map(|(own, kept)| self.stores.writer().find_within(table, &own.without(kept)));
-        let found = found.ok_or_else(not_plain)??;
-        let removed = self.write_with(table, |live, companions, stores| {
-            let must_remove = live.replica.record_deletes(found.scan(), at, companions, stores)?;
-            if must_remove { stores.remove(table, &found) } else { Ok(()) }
-        });
-        self.contain(table, removed)
     }
 
     /// Gives a copy the kept rows of the generation that it replaces. `previous` is `None` if that has lost any rows.
@@ -152,7 +132,7 @@ fn stored(plan: &TablePlan, partition: SourcePartition) -> SourcePartition {
     SourcePartition { bounds: partition.bounds.and_then(|bounds| plan.stored_bounds(&bounds)), ..partition }
 }
 
-fn not_plain() -> Error {
+pub(super) fn not_plain() -> Error {
     Error::recopy("it has lost a partition, and its stored rows do not tell which were in that one")
 }
 

@@ -12,6 +12,7 @@ use super::view::Table;
 impl Table<'_> {
     /// `keys` are distinct, and have the shaped key columns. Says whether it could, and changes nothing otherwise.
     pub fn repair(&mut self, table: TableRef, keys: &RecordBatch, snapshot: &dyn Snapshot) -> Result<bool> {
+        self.try_to_finish_removals()?;
         let Some(plan) = self.state.exact().filter(|live| live.table == table).map(|live| live.plan.clone()) else {
             return Ok(false);
         };

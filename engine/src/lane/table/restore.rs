@@ -30,6 +30,7 @@ impl Table<'_> {
     pub fn restore(&mut self, Start { position, gap, has_new_source }: Start<'_>) -> Result<()> {
         // A review stops one that the file no longer has.
         let Some(entry) = self.env.source.entry(&self.record.source_name) else { return Ok(()) };
+        self.note_lost_hold();
         let (lifecycle, is_sound) = (&self.record.lifecycle, self.damage().is_none());
         // A first copy that failed, as under too fine a `partition_by`, is tried again after any edit.
         let is_retried = matches!(lifecycle.phase, Phase::Stopped { until: Until::Reloaded, .. })
@@ -135,6 +136,7 @@ impl Table<'_> {
 
     /// Computes and filters a live table's stored rows again. They are left shaped, for a widening to fit their numbers.
     fn remake_in_place(&mut self, table: TableRef) -> Result<()> {
+        self.finish_removals()?;
         let (plan, settings, lineage) = (self.plan(table)?, self.entry()?.settings, &self.record.lineage);
         tracing::info!(table = self.record.label(), "making it again from its stored rows: {NEW_SQL}");
         let source = self.record.source.as_ref().ok_or_else(|| Error::bug(format!("{table} has no source")))?;

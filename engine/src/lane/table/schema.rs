@@ -19,6 +19,7 @@ impl Table<'_> {
     /// For the live generation.
     pub fn evolve(&mut self, table: TableRef, source: SourceTable, defaults: &[(ColumnId, ArrayRef)]) -> Result<()> {
         self.check_schema_policy(&source)?;
+        self.finish_removals()?;
         let plan = self.entry()?.compile(&source, &mut self.record.lineage)?;
         let earlier = self.plan(table)?;
         let defaults = plan.evolve_from(&earlier, defaults)?;
@@ -57,7 +58,12 @@ impl Table<'_> {
         let companions = self.record.companions_on().zip(PerCompanion::specs(&plan));
         let mut tables =
             std::iter::once((table, plan.rows())).chain(companions.into_iter().filter_map(|(it, spec)| it.zip(spec)));
-        tables.try_for_each(|(table, spec)| self.stores.evolve_later(table, spec, defaults))
+        tables.try_for_each(|(table, spec)| {
+            if self.stores.writer().spec(table)? != *spec {
+                self.finish_removals()?;
+            }
+            self.stores.evolve_later(table, spec, defaults)
+        })
     }
 
     /// While a diverged member's columns conflict with the others', readers keep its past as it was before.

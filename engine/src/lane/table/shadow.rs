@@ -74,6 +74,7 @@ impl Table<'_> {
 
     /// Says whether the shadow has the stored rows. Then the table may evolve to it. Its changes must be merged.
     pub fn adopt_shadow(&mut self, table: TableRef, (source, defaults): Shadow<'_>) -> Result<bool> {
+        self.try_to_finish_removals()?;
         let Some((Some(expected), summing)) = self.is_exact(table).then(|| self.take_sums(table)) else {
             return Ok(false);
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use alluvia_iceberg::Gather;
+use alluvia_iceberg::{Gather, Removed};
 use alluvia_model::{Bookmark, Cause, Changes, Error, LogPoint, Micros, Snapshot, SourceTable, TableRef};
 use alluvia_pipeline::{Needs, Replica, TablePlan};
 use tokio_util::sync::DropGuard;
@@ -28,6 +28,8 @@ pub struct Running {
     /// Enum labels that the log has and the source no longer does.
     pub(super) former_labels: BTreeSet<String>,
     pub(super) converting: Converting,
+    /// The rows that are left of each of the record's removals, once they have been looked for.
+    pub(super) doomed: Vec<Removed>,
 }
 
 /// Where the rewriting of the table's files stands.
@@ -233,6 +235,15 @@ impl Running {
     pub(super) fn generation_mut(&mut self, table: TableRef) -> Result<&mut Generation, Error> {
         let found = self.generations_mut().find(|generation| generation.table == table);
         found.ok_or_else(|| Error::bug(format!("{table} is not followed")))
+    }
+
+    /// With those of its rows that removals have yet to take.
+    pub(super) fn generation_with_doomed(&mut self, table: TableRef) -> Result<(&mut Generation, &[Removed]), Error> {
+        if !self.is_live(table) {
+            return Ok((self.generation_mut(table)?, &[]));
+        }
+        let live = self.live.as_mut().ok_or_else(|| Error::bug(format!("{table} is not followed")))?;
+        Ok((live, &self.doomed))
     }
 
     pub(super) fn backfill_mut(&mut self, table: TableRef) -> Result<&mut Backfill, Error> {

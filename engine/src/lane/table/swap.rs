@@ -24,6 +24,7 @@ pub struct Swap {
 impl Table<'_> {
     /// All that can fail is done here, since nothing may be rolled back once anything is promoted.
     pub fn prepare_swap(&mut self, point: LogPoint) -> Result<Option<Swap>> {
+        self.try_to_finish_removals()?;
         let Some(table) = self.state.ready_at(point).map(|copy| copy.table) else { return Ok(None) };
         let is_due = self
             .awaits_fork(table, point)

@@ -22,7 +22,7 @@ use super::fork::Fork;
 use super::state::{Generation, Past};
 use super::swap::Swap;
 use super::view::Table;
-use crate::record::{CompanionKind, PerCompanion, ReplicaRecord};
+use crate::record::{CompanionKind, Divergence, PerCompanion, ReplicaRecord};
 use crate::spool::Spool;
 
 /// A copy whose forks have been outdated so often is swapped on the lane, so that it ends.
@@ -186,6 +186,15 @@ impl Table<'_> {
         let live = live.filter(|_| record.lifecycle.phase.is_current());
         let stored = record.stored().into_iter().map(|(_, table)| table).filter(|table| Some(*table) != live);
         stored.filter(|table| writer.damage(*table).is_none() && !writer.is_withheld(*table)).collect()
+    }
+
+    /// At the start of a lane. A held table that is not withheld has lost a file, and with it the events of that time.
+    pub(super) fn note_lost_hold(&mut self) {
+        let has_lost = self.record.held.iter().any(|table| !self.stores.writer().is_withheld(*table));
+        if has_lost && self.record.divergence.is_some() {
+            self.record.divergence =
+                Some(Divergence::Ended { at: self.record.lifecycle.stale_since().unwrap_or_default() });
+        }
     }
 
     /// Lets readers see the held tables again, unless they still have a fork. No rollback may follow before the next cut.

@@ -215,10 +215,12 @@ impl Table<'_> {
 
     fn roll_back(&mut self) -> Result<()> {
         self.record.stored().into_iter().try_for_each(|(_, table)| self.stores.rollback(table))?;
-        // A schema change of this epoch went with the rollback.
+        // This epoch's schema changes and removals went with the rollback.
         if let Some(sealed) = self.source.sealed {
             self.record.source.clone_from(&sealed.source);
+            self.record.removals.clone_from(&sealed.removals);
         }
+        self.state.doomed.clear();
         Ok(())
     }
 

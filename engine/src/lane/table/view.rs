@@ -124,6 +124,7 @@ impl<'a> Table<'a> {
         if let Some(history) = self.record.companions_on().history {
             self.stores.latest_version(history)?.into_iter().for_each(|latest| live.replica.resume_history(latest));
         }
+        self.record.removals.last().into_iter().for_each(|last| live.replica.resume_history(last.deletion.time));
         self.state.live = Some(live);
         Ok(())
     }
@@ -144,11 +145,11 @@ impl<'a> Table<'a> {
     }
 
     /// Runs a write to a generation, with the changes and history tables that go with it.
-    pub(super) fn write_with(
+    pub(super) fn write_with<T>(
         &mut self,
         table: TableRef,
-        write: impl FnOnce(&mut Generation, &mut Companions<'_>, &mut Stores) -> Result<()>,
-    ) -> Result<()> {
+        write: impl FnOnce(&mut Generation, &mut Companions<'_>, &mut Stores) -> Result<T>,
+    ) -> Result<T> {
         let PerCompanion { changes, history } = self.companions_of(table);
         let format_point = &|point| self.stream.source().format_point(point);
         let (generation, next_seq) = match self.state.backfill_mut(table) {

@@ -105,6 +105,7 @@ impl Tables<'_> {
         table.trigger(Trigger::Stop(Cause::plain(format!("it is stored as `{target}` from now on")), Until::Wanted))?;
         table.end_following();
         table.release_held()?;
+        table.try_to_finish_removals()?;
         table.finish_conversions()?;
         let mut replica = table.record().clone();
         replica.resume = replica.resume.filter(|_| replica.divergence.is_none());

@@ -26,6 +26,8 @@ pub struct Oracle {
     pub commits: usize,
     /// The source tables that some commit has kept from readers for a conversion.
     pub converted: BTreeSet<String>,
+    /// Those that have had a removal under way at some commit.
+    pub removed: BTreeSet<String>,
     checkpoint: Option<Checkpoint>,
     record: Record,
     /// By source table.
@@ -80,11 +82,13 @@ impl Oracle {
                 let signature = settings.map(|settings| settings.entry(name).unwrap().signature());
                 self.files.extend(signature.map(|signature| (format!("{name} {signature}"), file)));
                 let held = if replica.held.is_empty() { "" } else { " and held" };
-                told.push(format!("{name} {}{held}", describe(&replica.lifecycle)));
+                let removals = " with a removal".repeat(replica.removals.len());
+                told.push(format!("{name} {}{held}{removals}", describe(&replica.lifecycle)));
                 assert!(held.is_empty() || !replica.lifecycle.phase.is_current(), "{name} is live, and held");
                 let may_have_gaps = self.lost_logs.contains(source.name);
                 self.check_replica(replica, &tables, (&server.database, position), may_have_gaps);
-                // Derived tables go ahead of a table's readers, but not of a member's.
+                // Derived tables go ahead of a table's readers, but not of a member's, and wait for a removal.
+                self.removed.extend(replica.removals.first().map(|_| name.clone()));
                 let awaited = self.tables.get(name).and_then(|seen| seen.awaited.clone());
                 inputs.extend(awaited.filter(|_| replica.origin.is_empty()).map(|rows| (replica.target.clone(), rows)));
             }
@@ -127,6 +131,9 @@ impl Oracle {
         let (rows, changes, history) = (own("").into_iter().sorted().collect_vec(), own("_changes"), own("_history"));
         let (lifecycle, seen) = (&replica.lifecycle, self.tables.get(name));
         let (before, mut awaited) = seen.map(|seen| (seen.rows.clone(), seen.awaited.clone())).unwrap_or_default();
+        // After an edit, a conversion must show no column that the file may now hide.
+        let may_catch_up = !replica.has_new_settings
+            || self.record.replicas().any(|it| it.source_name == *name && !it.removals.is_empty());
         if let Some(position) = position.filter(|_| lifecycle.phase.is_current()) {
             let (file, state) = (self.files[&format!("{name} {}", replica.signature)], database.at(position));
             let (hides, filters) =
@@ -136,7 +143,7 @@ impl Oracle {
             expected.iter_mut().filter(|_| hides).for_each(|row| _ = row.remove("secret"));
             expected.sort();
             if lifecycle.awaits_conversion() && rows == before {
-                self.converted.insert(name.clone());
+                self.converted.extend(replica.removals.is_empty().then(|| name.clone()));
             } else {
                 assert_eq!(rows, expected, "{name} is not its source at {position:?}");
             }
@@ -146,7 +153,7 @@ impl Oracle {
             assert!(may_leak || leak.is_none(), "the past of {name} has a hidden value: {leak:?}");
             let past = Past::beginning_with(&changes, position);
             self.tables.entry(name.clone()).or_insert(Seen { rows: Vec::new(), awaited: None, past });
-        } else if awaited.take_if(|awaited| *awaited == rows).is_none() {
+        } else if awaited.take_if(|awaited| *awaited == rows && may_catch_up).is_none() {
             assert_eq!(stable(&rows), stable(&before), "{name} has moved while it was stopped");
             assert!(awaited.is_none() || lifecycle.converting_since.is_some(), "{name} has lost its last changes");
         }
@@ -198,5 +205,5 @@ fn describe(Lifecycle { phase, converting_since, .. }: &Lifecycle) -> String {
         None if phase.is_filling() && phase.is_current() => "reloading".to_owned(),
         None => phase.state().name().to_owned(),
     };
-    if converting_since.is_some() { state + " and converting" } else { state }
+    if converting_since.is_some() { state + " and behind" } else { state }
 }

@@ -54,10 +54,21 @@ fn logged(name: &str, database: &Database, from: LogPoint, to: LogPoint) -> Vec<
                     push("delete", &[("id".to_owned(), key_of(row).to_string())].into())
                 }
                 Step::Truncate => push("truncate", &Values::new()),
+                Step::Prune(_, keys) => {
+                    keys.iter().for_each(|key| push("delete", &[("id".to_owned(), key.to_string())].into()))
+                }
                 Step::Create | Step::Alter(_) | Step::Rewrite => {}
             }
         }
     }
+    events
+}
+
+/// A partition's rows leave in no order.
+fn with_deletes_sorted(mut events: Vec<Event>) -> Vec<Event> {
+    let are_together =
+        |one: &Event, next: &Event| one.point == next.point && [one, next].iter().all(|it| it.op == "delete");
+    events.chunk_by_mut(are_together).for_each(|deletes| deletes.sort_by(|one, other| one.row.cmp(&other.row)));
     events
 }
 
@@ -122,7 +133,11 @@ impl Past {
         let mut expected = logged(name, database, since.min(self.since), position);
         expected.retain(|event| !gaps.iter().any(|gap| gap.contains(&event.point)));
         let found = self.events.iter().filter(|event| event.point % 2 == 1).cloned().collect_vec();
-        assert_eq!(found, expected, "the changes of {name} are not its log");
+        assert_eq!(
+            with_deletes_sorted(found),
+            with_deletes_sorted(expected.clone()),
+            "the changes of {name} are not its log"
+        );
 
         let versions: BTreeSet<_> = self.versions.iter().map(|version| only(version, &STABLE)).collect();
         for Event { point, row, .. } in &expected {

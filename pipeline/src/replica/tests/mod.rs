@@ -164,8 +164,16 @@ impl Rig {
     }
 
     fn truncate(&mut self, point: u64, at: Micros) {
-        self.with_companions(|replica, companions, store| replica.truncate(LogPoint(point), at, companions, store))
-            .unwrap();
+        let plan = self.plan.clone();
+        let [changes, history] = [plan.changes(), plan.history()].map(|spec| spec.map(|spec| &*spec.schema));
+        let schemas = super::StoredSchemas { rows: &plan.rows().schema, changes, history };
+        self.with_companions(|replica, companions, store| {
+            let deletion = replica.begin_truncation((LogPoint(point), at), companions, store).unwrap();
+            let stored = super::scan_all(store, replica.table, schemas.rows).unwrap();
+            if deletion.record((replica.table, stored), &schemas, companions, store).unwrap() {
+                store.truncate(replica.table).unwrap();
+            }
+        });
     }
 
     /// Copies the source into a new generation that takes over.

@@ -43,7 +43,7 @@ fn a_table_with_an_origin_follows_the_log_as_one_without() {
             rig.reload(5, 5);
             let plan = rig.plan.clone();
             rig.with_companions(|_, companions, store| {
-                History::of(&plan, companions, &Clock::default()).map(|it| it.write_gap(5, 6, store).unwrap())
+                History::of(&plan, companions, &Clock::default()).map(|it| it.write_gap(&plan, 5, 6, store).unwrap())
             });
             // A reload numbers its events in the order of the keys' hashes.
             let [table, events, history] = without_origin(&rig);

@@ -57,6 +57,11 @@ impl StoredFile {
         self.held.location()
     }
 
+    /// A hash of its name without its folders.
+    pub fn digest(&self) -> u64 {
+        crate::names::name_hash(self.location()) as u64
+    }
+
     pub fn rows_except(&self, deleted: &RoaringBitmap) -> RoaringBitmap {
         let mut rows = RoaringBitmap::new();
         rows.insert_range(0..self.rows as u32);

@@ -98,6 +98,13 @@ fn a_conversion_that_has_lost_a_file_is_damage_and_not_an_earlier_table() {
         assert!(writer.damage(TABLE).is_some() && !writer.is_converted(TABLE));
         writer.commit();
     }
+
+    // Once the loss is accepted, the published rows are more than the rest of the conversion's.
+    let mut writer = site.open();
+    assert!(writer.salvage(writer.loss(TABLE).unwrap().unwrap()).unwrap());
+    writer.change(&[[2, 0, 0]], &[]);
+    writer.commit();
+    assert_eq!(site.published(), [[1, 0, 0], [2, 0, 0]]);
 }
 
 fn seven() -> ArrayRef {
@@ -119,16 +126,38 @@ fn a_conversion_moves_with_its_warehouse() {
     writer.change(&[[4, 0, 0]], &[2]);
     assert!(writer.evolve_later(TABLE, priced(ColumnType::Long), &[(PRICE, seven())], &[]).unwrap());
     writer.commit();
-    drop((writer, site.lease));
+    drop(writer);
 
+    let site = moved(site);
+    finish(&mut site.open());
+    assert_eq!(prices(site.view().scan(&[0, 3])), [(1, 7), (3, 7), (4, 7)].into());
+}
+
+#[test]
+fn withheld_writes_move_with_their_warehouse() {
+    let site = Site::new("");
+    let mut writer = site.with_table(keyed_spec(), &[[1, 0, 0], [2, 0, 0]]);
+    writer.set_withheld(TABLE, true).unwrap();
+    writer.change(&[[3, 0, 0]], &[2]);
+    writer.commit();
+    drop(writer);
+
+    let site = moved(site);
+    let mut writer = site.open();
+    assert_eq!((writer.is_withheld(TABLE), site.published()), (true, vec![[1, 0, 0], [2, 0, 0]]));
+    writer.set_withheld(TABLE, false).unwrap();
+    writer.commit();
+    assert_eq!(site.published(), [[1, 0, 0], [3, 0, 0]]);
+}
+
+fn moved(site: Site) -> Site {
+    drop(site.lease);
     let folder = tempfile::tempdir().unwrap();
     let warehouse = warehouse_in(folder.path(), "shop", "");
     std::fs::create_dir_all(warehouse.root().parent().unwrap()).unwrap();
     std::fs::rename(site.warehouse.root(), warehouse.root()).unwrap();
     warehouse.relocate("test").unwrap();
-    let site = Site { lease: warehouse.try_lease("test").unwrap().unwrap().into(), warehouse, folder };
-    finish(&mut site.open());
-    assert_eq!(prices(site.view().scan(&[0, 3])), [(1, 7), (3, 7), (4, 7)].into());
+    Site { lease: warehouse.try_lease("test").unwrap().unwrap().into(), warehouse, folder }
 }
 
 #[test]

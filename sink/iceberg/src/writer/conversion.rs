@@ -34,6 +34,7 @@ impl Writer {
         defaults: &[(ColumnId, ArrayRef)],
         converted: &[(ColumnId, ColumnId)],
     ) -> Result<bool> {
+        self.check_whole(table)?;
         let generation = self.sound(table)?;
         let (version, index) = (generation.current.version.clone(), generation.current.index.clone());
         // A merged table's members must all show a new type in one commit.

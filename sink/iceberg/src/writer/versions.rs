@@ -41,7 +41,7 @@ impl Writer {
         };
         let generation = self.generations.get_mut(&table).ok_or_else(|| unknown(table))?;
         let index = self.indexes.index(table, &version.shape, generation.current.index.as_ref());
-        generation.restore(Contents { version, index, loaded: None, is_withheld: false });
+        generation.restore(Contents::new(version, index));
         Ok(())
     }
 
@@ -49,7 +49,7 @@ impl Writer {
     pub fn promote_with_files_of(&mut self, table: TableRef, replaced: TableRef) -> Result<()> {
         let Contents { version, index, .. } = self.sound(replaced)?.current.clone();
         let index = self.indexes.inherit(table, &version.shape, index.as_deref());
-        self.sound_mut(table)?.current = Contents { version, index, loaded: None, is_withheld: false };
+        self.sound_mut(table)?.current = Contents::new(version, index);
         Ok(())
     }
 }

@@ -32,6 +32,7 @@ impl Writer {
 
     /// Empties a generation and gives it any columns, also those that it could not evolve to.
     fn reset(&mut self, table: TableRef, spec: TableSpec) -> Result<()> {
+        self.check_whole(table)?;
         let generation = self.sound(table)?;
         let (name, before) = (generation.name.clone(), generation.shape().clone());
         let shape = self.bind(&name, spec, Some(&before))?;

@@ -1,8 +1,8 @@
 //! What is made from a partitioned table sees ordinary deletes and inserts.
 
 use super::super::generations;
-use super::{ATTACH, LOADED, RANGES};
-use crate::support::{Pipeline, Postgres};
+use super::{ATTACH, LOADED, RANGES, rows};
+use crate::support::Postgres;
 
 const FILE: &str = "
     mask_key: sesame
@@ -14,10 +14,6 @@ const FILE: &str = "
     materialized_views:
       totals: { sql: 'SELECT count(*) AS n, max(id) AS top FROM t' }
       logged: { sql: 'SELECT count(*) AS n, max(id) AS top FROM log_t' }";
-
-fn rows(pipeline: &Pipeline, query: &str) -> String {
-    pipeline.duckdb(query).concat().join(", ")
-}
 
 #[test]
 fn changes_history_soft_deletes_and_views_follow_the_partitions() {
