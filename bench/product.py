@@ -58,13 +58,13 @@ class Pipeline:
     def save(self) -> None:
         """Keeps the warehouse, the caches and the slot as they are, so that every run can drain the same log."""
         self.source.copy_slot(SLOT, SAVED_SLOT)
-        shutil.copytree(self.folder, self.saved)
+        shutil.copytree(self.folder, self.saved, copy_function=copy_or_link)
 
     def drain(self) -> Cost:
         """Merges all that was logged since `save`."""
         self.source.copy_slot(SAVED_SLOT, SLOT)
         shutil.rmtree(self.folder)
-        shutil.copytree(self.saved, self.folder)
+        shutil.copytree(self.saved, self.folder, copy_function=copy_or_link)
         return self.merge()
 
     def merge(self) -> Cost:
@@ -125,6 +125,11 @@ class Pipeline:
                 if stored != expected:
                     raise Failure(f"{table} has the count and checksum {stored}, but the source has {expected}")
             db.execute("use memory; detach source")
+
+
+def copy_or_link(source: str, destination: str) -> None:
+    """A data file never changes, and a second copy of a large table might not fit on the disk."""
+    (os.link if source.endswith(".parquet") else shutil.copy2)(source, destination)
 
 
 def lsn(text: str) -> list[int]:
