@@ -11,6 +11,8 @@ mod config;
 mod connection;
 mod copy;
 mod decode;
+mod dial;
+mod errors;
 mod position;
 mod readiness;
 mod server;

@@ -9,7 +9,7 @@ use super::payload::Payload;
 use super::receiver::{Fault, Received, Receiver};
 use super::{Event, GtidSet, kind};
 use crate::bytes::{Cursor, Malformed};
-use crate::connection::{code, code_of, explain, message};
+use crate::errors::{code, code_of, explain, message};
 use crate::position::{Landmark, Place};
 use crate::server::Server;
 use crate::wire::Packets;

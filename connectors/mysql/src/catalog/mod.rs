@@ -24,7 +24,8 @@ pub use self::kind::{Bounds, Collation, Kind, Labels, Size};
 pub use self::programs::{Leads, leads};
 pub use self::survey::survey;
 pub use self::table::{ColumnDef, Fallback, ForeignKey, Table, TableName, Unique, new_incarnation, same_name};
-use crate::connection::{Answer, Connection, code, code_of, explain, is_denied, message, quote};
+use crate::connection::{Connection, quote};
+use crate::errors::{Answer, code, code_of, explain, is_denied, message};
 use crate::server::Server;
 use crate::sql::parse_table;
 

@@ -4,7 +4,8 @@ use alluvia_model::Result;
 use mysql_async::prelude::Queryable;
 
 use super::{ENGINES, TableName};
-use crate::connection::{Connection, TextRow, code, code_of, explain, quote, text_literal};
+use crate::connection::{Connection, TextRow, quote, text_literal};
+use crate::errors::{code, code_of, explain};
 use crate::server::Server;
 use crate::sql::{Use, Uses, parse_program};
 

@@ -4,7 +4,8 @@ use alluvia_model::{Cause, Result};
 
 use super::blocking::awaited;
 use crate::catalog::TableName;
-use crate::connection::{Connection, TextRow, code, code_of, explain};
+use crate::connection::{Connection, TextRow};
+use crate::errors::{code, code_of, explain};
 use crate::server::Server;
 
 /// A prepared transaction whose connection has gone has the thread 0.

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 
 use super::keys;
 use crate::catalog::{self, ColumnDef, Found, Table, TableName};
-use crate::connection::{Connection, code, code_of, explain, is_denied, message, quote};
+use crate::connection::{Connection, quote};
 use crate::decode::rows_builder;
+use crate::errors::{code, code_of, explain, is_denied, message};
 use crate::server::Server;
 
 const BATCH_BYTES: usize = 2 << 20;

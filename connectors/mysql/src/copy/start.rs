@@ -14,7 +14,8 @@ use alluvia_model::{Error, Result};
 use futures::future::try_join_all;
 
 use crate::catalog::{self, Found, TableName};
-use crate::connection::{Connection, code, code_of, explain, is_denied};
+use crate::connection::Connection;
+use crate::errors::{code, code_of, explain, is_denied};
 use crate::position::Place;
 use crate::server::Server;
 

@@ -1,4 +1,4 @@
-//! The handshake, with the two plugins that the client library is set up for.
+//! The handshake, with the plugins that the client library is set up for.
 //!
 //! The password itself is sent only when `caching_sha2_password` has no cached hash of it: as it is over TLS or a Unix
 //! socket, and otherwise under the server's RSA key. A server that asks for any other plugin is sent nothing.
@@ -14,7 +14,7 @@ use tokio::net::{TcpStream, UnixStream};
 
 use super::{OK, Packets, Socket, answer, serialized, tls, unexpected};
 use crate::config::MAX_PACKET_BYTES;
-use crate::connection::Answer;
+use crate::errors::Answer;
 
 const SWITCH_PLUGIN: u8 = 0xfe;
 /// What `caching_sha2_password` and its client say to each other.
@@ -23,6 +23,7 @@ const SEND_KEY: u8 = 2;
 const HASH_IS_CACHED: u8 = 3;
 const SEND_PASSWORD: u8 = 4;
 
+const ED25519_NONCE_BYTES: usize = 32;
 const UTF8MB4_GENERAL_CI: u8 = 45;
 
 pub async fn log_in(options: Opts) -> Answer<Packets> {
@@ -87,7 +88,10 @@ async fn prove(packets: &mut Packets, options: &Opts, mut plugin: AuthPlugin<'_>
     if reply.first() == Some(&SWITCH_PLUGIN) {
         let switch: AuthSwitchRequest<'_> = ParseBuf(&reply).parse(()).map_err(|_| unexpected())?;
         (plugin, nonce) = (switch.auth_plugin().into_owned(), switch.plugin_data().to_vec());
-        if !is_allowed(&plugin) {
+        if plugin == AuthPlugin::Ed25519 {
+            // Its last byte may be a zero, which the library takes for the end of a text.
+            nonce = reply.last_chunk::<ED25519_NONCE_BYTES>().ok_or_else(unexpected)?.to_vec();
+        } else if !is_allowed(&plugin) {
             let name = String::from_utf8_lossy(plugin.as_bytes()).into_owned();
             return Err(DriverError::UnknownAuthPlugin { name }.into());
         }
@@ -125,7 +129,7 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::connection::message;
+    use crate::errors::message;
     use crate::wire::framed;
 
     /// Logs in to a server with no TLS that gives these replies. Returns the error, and whether the password showed.
@@ -143,6 +147,20 @@ mod tests {
         let mut sent = Vec::new();
         server.read_to_end(&mut sent).await.unwrap();
         (error, sent.windows(7).any(|bytes| bytes == b"hunter2"))
+    }
+
+    #[tokio::test]
+    async fn an_ed25519_nonce_that_ends_in_zero_is_signed_whole() {
+        let (nonce, options) =
+            ([&[7; 31][..], &[0]].concat(), Opts::from(OptsBuilder::default().pass(Some("hunter2"))));
+        let (mut server, client) = tokio::io::duplex(4096);
+        server.write_all(&framed(&[&b"\xfeclient_ed25519\0"[..], &nonce].concat(), &mut 0)).await.unwrap();
+        server.write_all(&framed(&[OK], &mut 2)).await.unwrap();
+        let mut packets = Packets::new(Box::new(client));
+        prove(&mut packets, &options, AuthPlugin::MysqlNativePassword, Vec::new()).await.unwrap();
+        let mut sent = [0; 4 + 64];
+        server.read_exact(&mut sent).await.unwrap();
+        assert_eq!(sent[4..], *AuthPlugin::Ed25519.gen_data(options.pass(), &nonce).unwrap());
     }
 
     #[tokio::test]

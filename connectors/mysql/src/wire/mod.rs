@@ -1,7 +1,7 @@
 //! A connection whose packets can be read piece by piece, as the binlog needs.
 //!
 //! The client library holds each packet whole, and unpacks each compressed transaction whole. This connection does only
-//! what it takes to ask for the binlog. It has the library's settings and errors, so `connection` treats both alike.
+//! what it takes to ask for the binlog. It has the library's settings and errors, so `dial` treats both alike.
 
 mod login;
 mod packets;
@@ -12,12 +12,14 @@ use mysql_async::{DriverError, ServerError};
 use mysql_common::proto::MySerialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub use self::login::log_in;
 #[cfg(test)]
 pub use self::packets::framed;
 pub use self::packets::{Packets, gather};
 use crate::bytes::Cursor;
 use crate::config::Endpoint;
-use crate::connection::{Answer, SESSION, explain, reach, within_connect_timeout};
+use crate::dial::{SESSION, reach, within_connect_timeout};
+use crate::errors::{Answer, explain};
 
 /// The first byte of a packet.
 pub const OK: u8 = 0;
@@ -37,7 +39,7 @@ pub struct RawConnection(pub Packets);
 impl RawConnection {
     pub async fn open(endpoint: &Endpoint) -> Result<Self> {
         within_connect_timeout(endpoint, async {
-            let mut connection = Self(reach(endpoint, login::log_in).await?);
+            let mut connection = Self(reach(endpoint, log_in).await?);
             for statement in SESSION {
                 connection.run(statement).await?;
             }

@@ -12,7 +12,7 @@ use tokio::io::BufReader;
 use tokio_rustls::TlsConnector;
 
 use super::Socket;
-use crate::connection::Answer;
+use crate::errors::Answer;
 
 /// Like the library, it checks the name whenever it checks the chain; `reach` finds a name for `verify_ca`.
 pub async fn secure(socket: Socket, host: &str, options: &SslOpts) -> Answer<Socket> {
