@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use alluvia_iceberg::{Loss, Removed, Savepoint, TableVersion, Writer};
+use alluvia_iceberg::{Loss, RowSet, Savepoint, TableVersion, Writer};
 use alluvia_model::{
     Batches, ColumnId, Delta, Fetched, Horizon, Identity, Key, Micros, Result, StoredRows, TableRef, TableSchema,
     TableSpec, TableStore,
@@ -290,12 +290,12 @@ impl Stores {
     }
 
     /// Removes rows that the writer has found since the last write to the generation.
-    pub fn remove(&mut self, table: TableRef, found: &Removed) -> Result<()> {
+    pub fn remove(&mut self, table: TableRef, found: &RowSet) -> Result<()> {
         self.writer.remove(table, found)?;
         self.report_removed(table, found)
     }
 
-    fn report_removed(&mut self, table: TableRef, removed: &Removed) -> Result<()> {
+    fn report_removed(&mut self, table: TableRef, removed: &RowSet) -> Result<()> {
         let Some(name) = self.input_name(table) else { return Ok(()) };
         let reported =
             removed.scan().try_for_each(|rows| self.report(&name, Delta::new(table, rows?, Vec::new()), true));

@@ -87,6 +87,8 @@ pub struct ReplicaRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Removal {
     pub deletion: Deletion,
+    /// As its source writes it, since the table may pass to another.
+    pub position: String,
     /// The rows are those within these bounds in these files.
     pub bounds: Bounds,
     pub files: Vec<u64>,

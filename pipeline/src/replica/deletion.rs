@@ -16,7 +16,7 @@ use crate::plan::DELETED_AT_ID;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deletion {
-    point: LogPoint,
+    pub point: LogPoint,
     pub committed_at: Micros,
     /// When the rows' versions end.
     pub time: Micros,

@@ -5,15 +5,15 @@ use alluvia_model::{Bounds, ColumnId, Datum, Error, Result, Span};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use crate::expiry::Removed;
 use crate::files::{StoredFile, read_rows};
 use crate::format::Value;
 use crate::generation::Generation;
+use crate::row_set::RowSet;
 use crate::shape::Shape;
 use crate::version::LiveFile;
 
 impl Generation {
-    pub fn find_within(&self, bounds: &Bounds, is_searched: impl Fn(&StoredFile) -> bool) -> Result<Removed> {
+    pub fn find_within(&self, bounds: &Bounds, is_searched: impl Fn(&StoredFile) -> bool) -> Result<RowSet> {
         let (shape, lacking) = (self.shape(), || Error::recopy("a column of its partition key is not stored"));
         let place = |id| Ok((shape.spec.schema.index_of(id).ok_or_else(lacking)?, id));
         let mut columns = bounds.columns().into_iter().map(place).collect::<Result<Vec<_>>>()?;

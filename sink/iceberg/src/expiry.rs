@@ -1,78 +1,37 @@
 //! Removing rows by their age. They are found by position, so a table needs no key for it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use alluvia_model::{Batches, ColumnType, Error, Horizon, Micros, Result, day_start};
+use alluvia_model::{ColumnType, Error, Horizon, Micros, Result, day_start};
 use roaring::RoaringBitmap;
 
-use crate::files::{StoredFile, read_rows, scan};
+use crate::files::{StoredFile, read_rows};
 use crate::format::Value;
 use crate::generation::Generation;
+use crate::row_set::RowSet;
 use crate::shape::Shape;
 use crate::version::LiveFile;
 
-/// Rows that leave a table.
-pub struct Removed {
-    pub(crate) shape: Arc<Shape>,
-    pub(crate) rows: Vec<(Arc<StoredFile>, RoaringBitmap)>,
-}
-
-impl Removed {
-    pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
-    }
-
-    pub fn rows(&self) -> u64 {
-        self.rows.iter().map(|(_, rows)| rows.len()).sum()
-    }
-
-    /// About what they take in their files.
-    pub fn bytes(&self) -> u64 {
-        self.rows.iter().map(|(file, rows)| file.bytes.div_ceil(file.rows.max(1)) * rows.len()).sum()
-    }
-
-    /// Their files, by numbers that outlast the process and a move of the warehouse.
-    pub fn files(&self) -> Vec<u64> {
-        self.rows.iter().map(|(file, _)| file.digest()).collect()
-    }
-
-    pub fn leave_out(&mut self, others: &Self) {
-        let others: HashMap<_, _> = others.rows.iter().map(|(file, rows)| (file.id, rows)).collect();
-        self.rows.retain_mut(|(file, rows)| {
-            others.get(&file.id).into_iter().for_each(|others| *rows -= *others);
-            !rows.is_empty()
-        });
-    }
-
-    /// Every column. Nothing is read before it is asked for.
-    pub fn scan(&self) -> Batches {
-        let spared =
-            self.rows.clone().into_iter().map(|(file, rows)| Ok((file.clone(), file.rows_except(&rows).into())));
-        scan(spared, self.shape.clone(), &self.shape.all_columns())
-    }
-}
-
 impl Generation {
     /// Changes nothing if it fails.
-    pub fn remove_passed(&mut self, horizon: &Horizon) -> Result<Removed> {
+    pub fn remove_passed(&mut self, horizon: &Horizon) -> Result<RowSet> {
         let passed = self.choose(|live| passed_rows(&live.file, self.shape(), horizon))?;
         self.remove(&passed);
         Ok(passed)
     }
 
     /// The rows at the positions that `in_file` gives for each file, unless they are deleted already.
-    pub fn choose(&self, in_file: impl Fn(&LiveFile) -> Result<RoaringBitmap>) -> Result<Removed> {
+    pub fn choose(&self, in_file: impl Fn(&LiveFile) -> Result<RoaringBitmap>) -> Result<RowSet> {
         let mut chosen = Vec::new();
         for live in self.current.version.files.values() {
             let rows = in_file(live)? - &*live.deleted;
             chosen.extend((!rows.is_empty()).then(|| (live.file.clone(), rows)));
         }
-        Ok(Removed { shape: self.shape().clone(), rows: chosen })
+        Ok(RowSet { shape: self.shape().clone(), files: chosen })
     }
 
-    pub fn remove(&mut self, chosen: &Removed) {
-        for (file, rows) in &chosen.rows {
+    pub fn remove(&mut self, chosen: &RowSet) {
+        for (file, rows) in &chosen.files {
             Arc::make_mut(&mut self.current.version).delete(file.id, rows);
         }
     }

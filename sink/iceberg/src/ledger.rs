@@ -29,8 +29,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn converting(&self) -> Option<&Arc<Version>> {
-        self.progress.as_ref().filter(|it| self.awaits_conversion && it.shape.is_converting())
+    pub fn unfinished(&self) -> Option<&Arc<Version>> {
+        self.progress.as_ref().filter(|_| self.awaits_conversion)
     }
 }
 
@@ -159,7 +159,7 @@ impl Ledger {
     /// The table that has a name to itself, if its readers wait for its conversion.
     pub fn converting(&self, name: &str) -> Option<&Arc<Version>> {
         let (table, _) = self.published(name).next().filter(|(_, it)| !it.shape.spec.layout.is_member())?;
-        self.entries.get(&table)?.converting()
+        self.entries.get(&table)?.unfinished().filter(|it| it.shape.is_converting())
     }
 
     pub fn shape(&self, name: &str) -> Option<Arc<Shape>> {

@@ -53,7 +53,6 @@ pub use clock::{Clock, READING_INTERVAL, Reading, SKEW_MS, Time};
 pub use commit::Relocated;
 pub use comparison::{Comparison, Normalize};
 pub use config::WarehouseConfig;
-pub use expiry::Removed;
 pub use files::{Checksums, Condition, footer_start};
 pub use frozen::Frozen;
 pub use lease::{Holder, Lease};

@@ -1,5 +1,6 @@
 //! A generation's rows at one moment, to be read on any thread while the generation moves on.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvia_model::{Batches, Result, TableSpec};
@@ -18,8 +19,8 @@ pub struct TableVersion(pub(crate) Arc<Version>);
 /// Some rows of some data files.
 #[derive(Clone)]
 pub struct RowSet {
-    shape: Arc<Shape>,
-    files: Vec<(Arc<StoredFile>, RoaringBitmap)>,
+    pub(crate) shape: Arc<Shape>,
+    pub(crate) files: Vec<(Arc<StoredFile>, RoaringBitmap)>,
 }
 
 impl TableVersion {
@@ -69,6 +70,10 @@ impl TableVersion {
 }
 
 impl RowSet {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|(_, rows)| rows.len()).sum()
     }
@@ -78,7 +83,20 @@ impl RowSet {
         self.files.iter().map(|(file, rows)| file.bytes.div_ceil(file.rows.max(1)) * rows.len()).sum()
     }
 
-    /// All their columns, and always in the same order.
+    /// Their files, by numbers that outlast the process and a move of the warehouse.
+    pub fn file_digests(&self) -> Vec<u64> {
+        self.files.iter().map(|(file, _)| file.digest()).collect()
+    }
+
+    pub fn leave_out(&mut self, others: &Self) {
+        let others: HashMap<_, _> = others.files.iter().map(|(file, rows)| (file.id, rows)).collect();
+        self.files.retain_mut(|(file, rows)| {
+            others.get(&file.id).into_iter().for_each(|others| *rows -= *others);
+            !rows.is_empty()
+        });
+    }
+
+    /// All their columns, and always in the same order. Nothing is read before it is asked for.
     pub fn scan(&self) -> Batches {
         let Self { shape, files } = self.clone();
         let read = files.into_iter().map(move |(file, rows)| read_rows(&file, &shape, &shape.all_columns(), rows));

@@ -171,7 +171,7 @@ impl Sink {
         let ledger = self.ledger();
         let published = ledger.published(name).map(|(table, version)| {
             let (entry, spec) = (&ledger.entries()[&table], version.shape.spec.clone());
-            let next_spec = entry.converting().map(|next| next.shape.spec.clone());
+            let next_spec = entry.unfinished().map(|next| next.shape.spec.clone());
             Published { table, spec, next_spec, is_damaged: entry.damage.is_some() }
         });
         published.collect()

@@ -24,12 +24,12 @@ pub use self::gather::{Gather, Gathered};
 use self::generations::Generations;
 pub use self::salvage::Loss;
 pub use self::withhold::Savepoint;
-use crate::expiry::Removed;
 use crate::generation::{Contents, Generation};
 use crate::index::IndexStore;
 use crate::ledger::{Cut, Entry, replaces};
 use crate::member;
 use crate::optimize::{Rewrite, SealedTable};
+use crate::row_set::RowSet;
 use crate::shape::Shape;
 use crate::sink::Sink;
 use crate::spread::{MAX_PARTITIONS, Spread, too_many_partitions};
@@ -290,17 +290,17 @@ impl Writer {
     }
 
     /// Removes the rows that have passed a horizon.
-    pub fn remove_passed(&mut self, table: TableRef, horizon: &Horizon) -> Result<Removed> {
+    pub fn remove_passed(&mut self, table: TableRef, horizon: &Horizon) -> Result<RowSet> {
         self.sound_mut(table)?.remove_passed(horizon)
     }
 
     /// Finds the rows within bounds, and changes nothing. Fails with `Recopy` if that cannot be told of a row.
-    pub fn find_within(&self, table: TableRef, bounds: &Bounds) -> Result<Removed> {
+    pub fn find_within(&self, table: TableRef, bounds: &Bounds) -> Result<RowSet> {
         self.sound(table)?.find_within(bounds, |_| true)
     }
 
     /// Removes rows that were found since the last write to the generation.
-    pub fn remove(&mut self, table: TableRef, found: &Removed) -> Result<()> {
+    pub fn remove(&mut self, table: TableRef, found: &RowSet) -> Result<()> {
         self.sound_mut(table).map(|generation| generation.remove(found))
     }
 

@@ -12,8 +12,10 @@ use super::view::Table;
 impl Table<'_> {
     /// Whether no conversion would let readers see the generation.
     fn is_set_aside(&self, table: TableRef) -> bool {
+        let is_conformed =
+            self.record.is_following_apart() && self.record.tables().iter().any(|(_, it)| *it == Some(table));
         // It may have a column that readers have never seen, and that the file now hides.
-        let is_outdated = self.record.has_new_settings && !self.record.is_following_apart();
+        let is_outdated = self.record.has_new_settings && !is_conformed;
         is_outdated || self.stores.writer().is_withheld(table) || self.stores.writer().damage(table).is_some()
     }
 

@@ -80,6 +80,7 @@ impl Table<'_> {
 
 fn refusal(name: &str, loss: &Loss) -> Error {
     let (lost, without) = match loss.files() {
+        _ if loss.goes_back() => ("unpublished files".to_owned(), "all that its readers have yet to see"),
         Some(1) => ("a data file".to_owned(), "its rows"),
         Some(files) => (format!("{files} data files"), "their rows"),
         None => ("a file without which it cannot be read".to_owned(), "all of its past"),

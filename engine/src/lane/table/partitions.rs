@@ -61,7 +61,11 @@ impl Table<'_> {
 
     fn keep_partition(&mut self, table: TableRef, partition: SourcePartition) -> Result<()> {
         self.record.archive.unlist(partition.id);
-        let found = partition.bounds.as_ref().map(|bounds| self.stores.writer().find_within(table, bounds));
+        self.find_doomed()?;
+        let mut found = partition.bounds.as_ref().map(|bounds| self.stores.writer().find_within(table, bounds));
+        for rows in found.iter_mut().flatten() {
+            self.state.doomed.iter().for_each(|doomed| rows.leave_out(doomed));
+        }
         if !found.as_ref().is_some_and(|found| found.as_ref().is_ok_and(|rows| rows.is_empty())) {
             self.record.archive.keep(partition);
         }

@@ -7,7 +7,7 @@
 //! none of it. The record says which files have the rows, so a restart goes on. Whatever would rewrite those files, or
 //! take their rows for the source's, finishes the removals first.
 
-use alluvia_iceberg::{Removed, Writer};
+use alluvia_iceberg::{RowSet, Writer};
 use alluvia_model::{
     Batches, Bounds, Changes, Error, Fetched, Key, LogPoint, Micros, Result, StoredRows, TableRef, TableStore,
 };
@@ -60,7 +60,7 @@ impl Table<'_> {
     }
 
     /// Whether to leave these rows to later pieces. None may pass a removal that is under way.
-    fn may_wait(&self, deletion: &Deletion, rows: &Removed) -> Result<bool> {
+    fn may_wait(&self, deletion: &Deletion, rows: &RowSet) -> Result<bool> {
         let is_free = self.state.exact().is_some()
             && self.stores.dictionary().is_none()
             && !self.record.generations().any(|table| self.stores.writer().is_converting(table));
@@ -69,10 +69,17 @@ impl Table<'_> {
         Ok(self.is_removing() || (is_free && is_long))
     }
 
-    fn begin_removal(&mut self, deletion: Deletion, bounds: Bounds, rows: Removed) -> Result<()> {
+    fn begin_removal(&mut self, deletion: Deletion, bounds: Bounds, rows: RowSet) -> Result<()> {
         self.find_doomed()?;
         self.set_partial(true)?;
-        self.record.removals.push(Removal { deletion, bounds, files: rows.files(), next_seq: self.record.next_seq });
+        let position = self.stream.source().format_point(deletion.point);
+        self.record.removals.push(Removal {
+            deletion,
+            position,
+            bounds,
+            files: rows.file_digests(),
+            next_seq: self.record.next_seq,
+        });
         self.record.next_seq += if deletion.has_events { rows.rows() as i64 } else { 0 };
         self.state.doomed.push(rows);
         self.stream.hurry();
@@ -95,6 +102,10 @@ impl Table<'_> {
             self.state.doomed.remove(0);
         }
         if !self.is_removing() {
+            // They may have values that readers have never seen, and that the file now hides.
+            if self.record.has_new_settings && !self.record.lifecycle.phase.is_current() {
+                self.withhold_all()?;
+            }
             self.set_partial(false)?;
             self.stream.hurry();
         }
@@ -132,19 +143,17 @@ impl Table<'_> {
     fn record_piece(
         &mut self,
         at: usize,
-        choose: impl FnOnce(&Writer, TableRef, &Removed) -> Result<Removed>,
+        choose: impl FnOnce(&Writer, TableRef, &RowSet) -> Result<RowSet>,
     ) -> Result<bool> {
         let savepoint = self.stores.writer().savepoint(self.record.generations());
         let record = || {
             self.find_doomed()?;
-            let Removal { deletion, mut next_seq, .. } = self.record.removals[at];
-            let table = self.published()?;
+            let (table, deletion) = (self.published()?, self.record.removals[at].deletion);
             let piece = choose(self.stores.writer(), table, &self.state.doomed[at])?;
-            if self.record_deleted(&deletion, &piece, Some(&mut next_seq))? {
+            if self.record_deleted(&deletion, &piece, Some(at))? {
                 self.stores.remove(table, &piece)?;
             }
             self.state.doomed[at].leave_out(&piece);
-            self.record.removals[at].next_seq = next_seq;
             Result::<_>::Ok(piece.is_empty())
         };
         match record() {
@@ -156,15 +165,17 @@ impl Table<'_> {
         }
     }
 
-    /// Says whether the rows have yet to be removed from the table. Their events come next, unless `next_seq` is given.
-    fn record_deleted(&mut self, deletion: &Deletion, rows: &Removed, next_seq: Option<&mut i64>) -> Result<bool> {
+    /// Says whether the rows have yet to be removed from the table. Their events come next, unless they are a removal's.
+    fn record_deleted(&mut self, deletion: &Deletion, rows: &RowSet, removal: Option<usize>) -> Result<bool> {
         let (table, PerCompanion { changes, history }) = (self.published()?, self.record.companions_on());
         let schema = |table: Option<TableRef>| table.map(|table| self.stores.schema(table)).transpose();
         let (own, of_changes, of_history) = (self.stores.schema(table)?, schema(changes)?, schema(history)?);
         let schemas = StoredSchemas { rows: &own, changes: of_changes.as_deref(), history: of_history.as_deref() };
-        let (next_seq, source) = (next_seq.unwrap_or(&mut self.record.next_seq), self.stream.source());
-        let mut companions =
-            Companions { changes, history, next_seq, format_point: &|point| source.format_point(point) };
+        let (next_seq, position) = match removal.map(|at| &mut self.record.removals[at]) {
+            Some(removal) => (&mut removal.next_seq, removal.position.clone()),
+            None => (&mut self.record.next_seq, self.stream.source().format_point(deletion.point)),
+        };
+        let mut companions = Companions { changes, history, next_seq, format_point: &|_| position.clone() };
         deletion.record((table, rows.scan()), &schemas, &mut companions, self.stores)
     }
 
@@ -180,18 +191,21 @@ impl Table<'_> {
         Ok(())
     }
 
-    /// Leaves the rest to a copy, which marks a gap from the first removal on. Readers see nothing new until then.
+    /// Leaves the rest to a copy, and readers see nothing new until then. Its gap begins with what they last saw.
     fn abandon_removals(&mut self, error: &Error) -> Result<()> {
         tracing::warn!(table = self.record.label(), "cannot record its deleted rows: {}", error.cause.what);
-        for table in self.record.tables().into_iter().filter_map(|(_, table)| table) {
-            self.stores.set_withheld(table, true)?;
-        }
-        self.set_partial(false)?;
-        let at = std::mem::take(&mut self.record.removals).first().map_or(0, |first| first.deletion.committed_at);
+        self.withhold_all().and_then(|()| self.set_partial(false))?;
+        let times = std::mem::take(&mut self.record.removals).into_iter().map(|removal| removal.deletion.committed_at);
+        let at = times.chain(self.record.lifecycle.stale_since()).min().unwrap_or_default();
         self.state.doomed.clear();
         self.record.divergence = Some(Divergence::Ended { at });
         self.stop_following();
         if self.record.lifecycle.phase.is_current() { self.stop_for(error) } else { Ok(()) }
+    }
+
+    fn withhold_all(&mut self) -> Result<()> {
+        let mut tables = self.record.tables().into_iter().filter_map(|(_, table)| table);
+        tables.try_for_each(|table| self.stores.set_withheld(table, true))
     }
 
     fn set_partial(&mut self, is_partial: bool) -> Result<()> {
@@ -200,14 +214,14 @@ impl Table<'_> {
     }
 
     fn published(&self) -> Result<TableRef> {
-        self.record.lifecycle.published().ok_or_else(|| Error::bug("rows were removed from a table that has none"))
+        self.record.lifecycle.published().ok_or_else(|| Error::recopy("another table has taken its name"))
     }
 }
 
 /// A generation's stored rows, of which a look-up finds none that is doomed.
 pub(super) struct Surviving<'a> {
     pub writer: &'a Writer,
-    pub doomed: &'a [Removed],
+    pub doomed: &'a [RowSet],
 }
 
 impl Surviving<'_> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use alluvia_iceberg::{Gather, Removed};
+use alluvia_iceberg::{Gather, RowSet};
 use alluvia_model::{Bookmark, Cause, Changes, Error, LogPoint, Micros, Snapshot, SourceTable, TableRef};
 use alluvia_pipeline::{Needs, Replica, TablePlan};
 use tokio_util::sync::DropGuard;
@@ -29,7 +29,7 @@ pub struct Running {
     pub(super) former_labels: BTreeSet<String>,
     pub(super) converting: Converting,
     /// The rows that are left of each of the record's removals, once they have been looked for.
-    pub(super) doomed: Vec<Removed>,
+    pub(super) doomed: Vec<RowSet>,
 }
 
 /// Where the rewriting of the table's files stands.
@@ -238,7 +238,7 @@ impl Running {
     }
 
     /// With those of its rows that removals have yet to take.
-    pub(super) fn generation_with_doomed(&mut self, table: TableRef) -> Result<(&mut Generation, &[Removed]), Error> {
+    pub(super) fn generation_with_doomed(&mut self, table: TableRef) -> Result<(&mut Generation, &[RowSet]), Error> {
         if !self.is_live(table) {
             return Ok((self.generation_mut(table)?, &[]));
         }

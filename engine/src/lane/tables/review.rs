@@ -103,10 +103,10 @@ impl Tables<'_> {
     fn retire(&mut self, id: TableId, target: &str) -> Result<ReplicaRecord> {
         let mut table = self.table(id)?;
         table.trigger(Trigger::Stop(Cause::plain(format!("it is stored as `{target}` from now on")), Until::Wanted))?;
-        table.end_following();
         table.release_held()?;
         table.try_to_finish_removals()?;
         table.finish_conversions()?;
+        table.end_following();
         let mut replica = table.record().clone();
         replica.resume = replica.resume.filter(|_| replica.divergence.is_none());
         self.remove(id);

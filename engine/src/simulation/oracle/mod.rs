@@ -131,9 +131,8 @@ impl Oracle {
         let (rows, changes, history) = (own("").into_iter().sorted().collect_vec(), own("_changes"), own("_history"));
         let (lifecycle, seen) = (&replica.lifecycle, self.tables.get(name));
         let (before, mut awaited) = seen.map(|seen| (seen.rows.clone(), seen.awaited.clone())).unwrap_or_default();
-        // After an edit, a conversion must show no column that the file may now hide.
-        let may_catch_up = !replica.has_new_settings
-            || self.record.replicas().any(|it| it.source_name == *name && !it.removals.is_empty());
+        // After an edit, no conversion or removal may show what the file may now hide.
+        let may_catch_up = !replica.has_new_settings;
         if let Some(position) = position.filter(|_| lifecycle.phase.is_current()) {
             let (file, state) = (self.files[&format!("{name} {}", replica.signature)], database.at(position));
             let (hides, filters) =

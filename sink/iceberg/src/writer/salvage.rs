@@ -21,6 +21,11 @@ pub struct Loss {
 }
 
 impl Loss {
+    /// Whether doing without it goes back to the rows that readers see.
+    pub fn goes_back(&self) -> bool {
+        self.instead.is_some()
+    }
+
     /// How many data files are lost, unless all is.
     pub fn files(&self) -> Option<usize> {
         self.files.as_ref().map(Vec::len)
