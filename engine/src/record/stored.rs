@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::mem::take;
 
-use alluvia_iceberg::{State, StateChange};
+use alluvia_iceberg::{LazyText, State, StateChange};
 use alluvia_model::{Context, Difference, Error, ErrorKind, Result, SharedMap, TableId};
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
@@ -20,11 +20,10 @@ const REVISION: &str = "revision";
 const DERIVED: &str = "derived/";
 const SOURCE: &str = "source/";
 
-type Changes = BTreeMap<String, Option<String>>;
+type Changes = BTreeMap<String, Option<LazyText>>;
 
-/// With no spare capacity, as a commit may hold the texts of all tables.
 fn encode(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value).map(|text| text.as_str().to_owned()).map_err(Error::bug)
+    serde_json::to_string(value).map_err(Error::bug)
 }
 
 fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
@@ -49,16 +48,28 @@ fn load<K: Ord + Clone, V: DeserializeOwned + Clone>(
     Ok(())
 }
 
-fn store<K: Ord, V: PartialEq, S: Display>(
+/// The text of an entry that the map has. It shares the map, and copies no value.
+fn text_of<K, V>(map: &SharedMap<K, V>, key: &K, encode: fn(&V) -> Result<String>) -> LazyText
+where
+    K: Ord + Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    let (map, key) = (map.clone(), key.clone());
+    LazyText::new(move || encode(map.get(&key).ok_or_else(|| Error::bug("a part has no entry"))?))
+}
+
+fn store<K, V, S: Display>(
     changes: &mut Changes,
     (prefix, spell): (&str, impl Fn(&K) -> S),
     (now, earlier): (&SharedMap<K, V>, &SharedMap<K, V>),
-    encode: impl Fn(&V) -> Result<String>,
-) -> Result<()> {
+    encode: fn(&V) -> Result<String>,
+) where
+    K: Ord + Clone + Send + Sync + 'static,
+    V: PartialEq + Send + Sync + 'static,
+{
     for Difference { key, after, .. } in now.differences(earlier) {
-        changes.insert(format!("{prefix}{}", spell(key)), after.map(&encode).transpose()?);
+        changes.insert(format!("{prefix}{}", spell(key)), after.map(|_| text_of(now, key, encode)));
     }
-    Ok(())
 }
 
 impl Record {
@@ -118,15 +129,15 @@ impl Record {
         let (is_whole, earlier) = (earlier.is_none(), earlier.unwrap_or(&none));
         let (mut root, mut parts) = (self.clone(), Changes::new());
         if take(&mut root.revision) != earlier.revision {
-            parts.insert(REVISION.to_owned(), self.revision.as_ref().map(encode).transpose()?);
+            parts.insert(REVISION.to_owned(), self.revision.clone().map(LazyText::json));
         }
         let derived = [take(&mut root.derived), earlier.derived.clone()].map(SharedMap::from_iter);
-        store(&mut parts, (DERIVED, String::clone), (&derived[0], &derived[1]), encode)?;
+        store(&mut parts, (DERIVED, String::clone), (&derived[0], &derived[1]), encode);
         for (name, source) in &mut root.sources {
-            source.take_parts(name, earlier.sources.get(name).unwrap_or(&no_source), &mut parts)?;
+            source.take_parts(name, earlier.sources.get(name).unwrap_or(&no_source), &mut parts);
         }
         for (name, gone) in earlier.sources.iter().filter(|(name, _)| !self.sources.contains_key(*name)) {
-            SourceRecord::default().take_parts(name, gone, &mut parts)?;
+            SourceRecord::default().take_parts(name, gone, &mut parts);
         }
         let mut root = serde_json::to_value(root).map_err(Error::bug)?;
         root["format"] = FORMAT.into();
@@ -157,17 +168,17 @@ impl SourceRecord {
     }
 
     /// Leaves what belongs in the root, and adds to `changes` how the rest differs from `earlier`.
-    fn take_parts(&mut self, name: &str, earlier: &Self, changes: &mut Changes) -> Result<()> {
+    fn take_parts(&mut self, name: &str, earlier: &Self, changes: &mut Changes) {
         let replicas = (&take(&mut self.replicas), &earlier.replicas);
-        store(changes, (&prefix(name, "replicas"), |id: &TableId| id.0), replicas, encode)?;
+        store(changes, (&prefix(name, "replicas"), |id: &TableId| id.0), replicas, encode);
         let retired = (&take(&mut self.retired), &earlier.retired);
-        store(changes, (&prefix(name, "retired"), String::clone), retired, encode)?;
+        store(changes, (&prefix(name, "retired"), String::clone), retired, encode);
         let hidden = (&take(&mut self.hidden_tables), &earlier.hidden_tables);
-        store(changes, (&prefix(name, "hidden"), String::clone), hidden, encode)?;
+        store(changes, (&prefix(name, "hidden"), String::clone), hidden, encode);
         let lookalikes = (&take(&mut self.lookalikes), &earlier.lookalikes);
-        store(changes, (&prefix(name, "lookalikes"), String::clone), lookalikes, encode)?;
+        store(changes, (&prefix(name, "lookalikes"), String::clone), lookalikes, encode);
         let now = self.position.as_mut().map(|position| take(&mut position.parts)).unwrap_or_default();
         let before = earlier.position.as_ref().map(|position| position.parts.clone()).unwrap_or_default();
-        store(changes, (&prefix(name, "position"), String::clone), (&now, &before), |text| Ok(text.clone()))
+        store(changes, (&prefix(name, "position"), String::clone), (&now, &before), |text| Ok(text.clone()));
     }
 }

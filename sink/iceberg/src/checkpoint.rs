@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::keys::Keys;
-use self::parts::{Parts, Texts};
+use self::parts::{Changes, LazyText, Parts, Texts};
 use crate::catalog::{Catalog, Pointers};
 use crate::conversion::Conversion;
 use crate::format::TableMetadata;
@@ -52,7 +52,7 @@ pub struct StateChange {
     /// Every commit writes all of it.
     pub root: Value,
     /// `None` removes a part. No text may be empty.
-    pub parts: BTreeMap<String, Option<String>>,
+    pub parts: BTreeMap<String, Option<LazyText>>,
     /// Whether all other parts are removed, or stay as they are.
     pub is_whole: bool,
 }
@@ -103,11 +103,9 @@ pub fn unpublished_key(table: TableRef) -> String {
 }
 
 impl TableRecord {
-    pub fn store_in(&self, parts: &mut Texts, is_published: bool) -> Result<()> {
+    pub fn store_in(&self, parts: &mut Changes, is_published: bool) {
         let key = if is_published { format!("{TABLE}{}", self.name) } else { unpublished_key(self.table) };
-        // A copy has no spare capacity, and a commit may hold the texts of all tables.
-        parts.insert(key, serde_json::to_string(self).map_err(Error::bug)?.as_str().to_owned());
-        Ok(())
+        parts.insert(key, LazyText::json(self.clone()));
     }
 
     pub fn shape(&self) -> Result<Arc<Shape>> {

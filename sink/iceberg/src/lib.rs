@@ -47,6 +47,7 @@ mod warehouse;
 mod write;
 mod writer;
 
+pub use checkpoint::parts::LazyText;
 pub use checkpoint::past::{PastCheckpoint, time_text};
 pub use checkpoint::{Checkpoint, State, StateChange};
 pub use clock::{Clock, READING_INTERVAL, Reading, SKEW_MS, Time};

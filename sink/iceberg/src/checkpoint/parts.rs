@@ -11,8 +11,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use alluvia_model::Result;
+use alluvia_model::{Error, Result};
 use itertools::Itertools;
+use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::format::TableMetadata;
@@ -27,6 +28,37 @@ const CARRIED_BYTES: usize = 24 << 10;
 const LAYER_BYTES: usize = 512 << 10;
 
 pub type Texts = BTreeMap<String, String>;
+pub type Changes = BTreeMap<String, LazyText>;
+
+/// A part's next text, which is made as it is written. A commit may change the parts of all tables, and so holds the
+/// texts of only one layer at a time. The default removes the part.
+pub struct LazyText(Box<dyn FnOnce() -> Result<String> + Send>);
+
+impl LazyText {
+    pub fn new(make: impl FnOnce() -> Result<String> + Send + 'static) -> Self {
+        Self(Box::new(make))
+    }
+
+    pub fn json(value: impl Serialize + Send + 'static) -> Self {
+        Self::new(move || serde_json::to_string(&value).map_err(Error::bug))
+    }
+
+    fn make(self) -> Result<String> {
+        (self.0)()
+    }
+}
+
+impl From<String> for LazyText {
+    fn from(text: String) -> Self {
+        Self::new(|| Ok(text))
+    }
+}
+
+impl Default for LazyText {
+    fn default() -> Self {
+        String::new().into()
+    }
+}
 
 #[derive(Default)]
 pub struct Parts {
@@ -100,6 +132,32 @@ impl Layer {
     }
 }
 
+/// Gathers parts, and writes a layer whenever they fill one.
+struct LayerWriter<W> {
+    write: W,
+    now_ms: i64,
+    next: Texts,
+    bytes: usize,
+    written: Vec<Layer>,
+}
+
+impl<W: FnMut(Texts) -> Result<String>> LayerWriter<W> {
+    fn add(&mut self, (key, text): (String, String)) -> Result<()> {
+        self.bytes += size((&key, &text));
+        self.next.insert(key, text);
+        if self.bytes >= LAYER_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if !self.next.is_empty() {
+            let layer = Layer::new(String::new(), self.now_ms, &self.next);
+            self.written.push(Layer { name: (self.write)(std::mem::take(&mut self.next))?, ..layer });
+            self.bytes = 0;
+        }
+        Ok(())
+    }
+}
+
 impl Parts {
     pub fn new(folder: String) -> Self {
         Self { folder, ..Self::default() }
@@ -164,44 +222,41 @@ impl Parts {
         text.is_empty() && self.layers.iter().all(|layer| !layer.entries.contains_key(key))
     }
 
-    /// Applies changes, in which an empty text removes its key. `write` stores a layer and gives its name. No layer for
-    /// whose time `must_purge` holds keeps an overridden text.
+    /// `write` stores a layer and gives its name. No layer for whose time `must_purge` holds keeps an overridden text.
     pub fn change(
         &mut self,
-        mut changes: Texts,
+        changes: Changes,
         now_ms: i64,
         must_purge: impl Fn(i64) -> bool,
-        mut write: impl FnMut(Texts) -> Result<String>,
+        write: impl FnMut(Texts) -> Result<String>,
     ) -> Result<()> {
-        changes.retain(|key, text| !self.has(key, text));
-        for key in changes.keys() {
-            self.inline.remove(key);
-            self.layers.iter_mut().for_each(|layer| layer.note_overridden(key));
+        let mut writer = LayerWriter { write, now_ms, next: Texts::new(), bytes: 0, written: Vec::new() };
+        // Removals wait until it is known which layers stay to need them.
+        let (mut texts, mut removals, mut changed_bytes) = (Vec::new(), Vec::new(), 0);
+        for (key, text) in changes {
+            let text = text.make()?;
+            if self.has(&key, &text) {
+                continue;
+            }
+            self.inline.remove(&key);
+            self.layers.iter_mut().for_each(|layer| layer.note_overridden(&key));
+            changed_bytes += size((&key, &text));
+            if text.is_empty() { &mut removals } else { &mut texts }.push((key, text));
+            if changed_bytes > LAYER_BYTES {
+                texts.drain(..).try_for_each(|part| writer.add(part))?;
+            }
         }
         let mut leaving = Texts::new();
         if self.inline.iter().map(size).sum::<usize>() > CARRIED_BYTES {
             leaving = std::mem::take(&mut self.inline);
         }
-        let is_bulk = changes.iter().map(size).sum::<usize>() > LAYER_BYTES;
-        if is_bulk { &mut leaving } else { &mut self.inline }.append(&mut changes);
+        let is_bulk = changed_bytes > LAYER_BYTES;
+        let gathered = leaving.iter().map(size).sum::<usize>() + if is_bulk { changed_bytes } else { 0 };
+        if is_bulk { &mut leaving } else { &mut self.inline }.extend(texts.into_iter().chain(removals));
 
-        let taken = self.take_layers(leaving.iter().map(size).sum(), must_purge);
-        let (mut next, mut bytes, mut written) = (Texts::new(), 0, Vec::new());
-        let mut flush = |texts: Texts| -> Result<()> {
-            let layer = Layer::new(String::new(), now_ms, &texts);
-            written.push(Layer { name: write(texts)?, ..layer });
-            Ok(())
-        };
-        let mut add = |texts: Texts| -> Result<()> {
-            for (key, text) in texts.into_iter().filter(|(key, text)| !self.is_void(key, text)) {
-                bytes += size((&key, &text));
-                next.insert(key, text);
-                if bytes >= LAYER_BYTES {
-                    bytes = 0;
-                    flush(std::mem::take(&mut next))?;
-                }
-            }
-            Ok(())
+        let taken = self.take_layers(gathered, must_purge);
+        let mut add = |texts: Texts| {
+            texts.into_iter().filter(|(key, text)| !self.is_void(key, text)).try_for_each(|part| writer.add(part))
         };
         add(leaving)?;
         for some in taken.chunks(storage::readers(&self.folder)) {
@@ -212,10 +267,8 @@ impl Parts {
             };
             parallel_map(some.iter().collect(), some.len(), live)?.into_iter().try_for_each(&mut add)?;
         }
-        if !next.is_empty() {
-            flush(next)?;
-        }
-        self.layers.extend(written);
+        writer.flush()?;
+        self.layers.extend(writer.written);
         let mut inline = std::mem::take(&mut self.inline);
         inline.retain(|key, text| !self.is_void(key, text));
         self.inline = inline;

@@ -7,7 +7,7 @@ use alluvia_model::{Column, ColumnType, Identity, Layout, Result, TableSchema, T
 use super::Draft;
 use super::metadata_file::MetadataFile;
 use crate::checkpoint::Record;
-use crate::checkpoint::parts::{Parts, Texts, put_texts};
+use crate::checkpoint::parts::{Changes, Parts, put_texts};
 use crate::clock::SKEW_MS;
 use crate::names::{Folder, is_layer};
 use crate::shape::Shape;
@@ -39,7 +39,7 @@ impl CheckpointFile {
     }
 
     /// Has the changes remove every other part whose key begins so.
-    pub fn remove_others(&self, prefix: &str, changes: &mut Texts) {
+    pub fn remove_others(&self, prefix: &str, changes: &mut Changes) {
         for key in self.parts.keys().filter(|key| key.starts_with(prefix)) {
             changes.entry(key.clone()).or_default();
         }
@@ -51,7 +51,7 @@ impl CheckpointFile {
     }
 
     /// Returns the new file's location.
-    pub fn write(&mut self, mut record: Record, changes: Texts, draft: &mut Draft) -> Result<String> {
+    pub fn write(&mut self, mut record: Record, changes: Changes, draft: &mut Draft) -> Result<String> {
         let MetadataFile { metadata, folder, .. } = &mut self.file;
         metadata.set_shape(&*shape()?)?;
         self.earlier_layers.push_back(self.parts.layers());

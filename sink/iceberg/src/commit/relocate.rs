@@ -107,7 +107,7 @@ impl Warehouse {
 
         let mut draft = Draft { now_ms: metadata.last_updated_ms, ..Draft::default() };
         let (mut files, mut moved) = (Vec::new(), Pointers::new());
-        let mut parts = engine.into_iter().map(|(key, text)| (format!("{ENGINE}{key}"), text)).collect();
+        let mut parts = engine.into_iter().map(|(key, text)| (format!("{ENGINE}{key}"), text.into())).collect();
         for table in &mut record.tables {
             let listed = expected.get(&table.name).filter(|_| is_listed);
             let source = listed.unwrap_or(&table.metadata).clone();
@@ -122,7 +122,7 @@ impl Warehouse {
                 return Err(still_at(&file.folder.location));
             }
             moved.insert(table.name.clone(), table.metadata.clone());
-            table.store_in(&mut parts, true)?;
+            table.store_in(&mut parts, true);
             files.push(file);
         }
         // The checkpoint's position has passed changes that only these have.
@@ -131,7 +131,7 @@ impl Warehouse {
             let mut file =
                 relocate_table(table, &source, &outcome.from, None, &folders, &mut draft).map_err(incomplete)?;
             table.metadata = file.write_progress(&mut draft)?;
-            table.store_in(&mut parts, false)?;
+            table.store_in(&mut parts, false);
         }
         let mut checkpoint = CheckpointFile::new(folders.of(CHECKPOINT_TABLE), i64::MAX);
         let file = &mut checkpoint.file;

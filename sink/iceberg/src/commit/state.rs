@@ -12,7 +12,7 @@ use super::retention::Retention;
 use super::table::Table;
 use super::{Draft, Recovered, Seal, Update, land, members};
 use crate::catalog::{Catalog, Pointers};
-use crate::checkpoint::parts::Texts;
+use crate::checkpoint::parts::Changes;
 use crate::checkpoint::{ENGINE, Head, Record, TableRecord, Wanted, unpublished_key};
 use crate::clock::{SKEW_MS, Time};
 use crate::lease::Lease;
@@ -145,11 +145,11 @@ impl State {
         let mut draft = Draft { sequence: self.sequence, now_ms, passed_ms, ..Draft::default() };
         draft.pins = self.lease.warehouse.pins.clone();
 
-        let mut changes = Texts::new();
+        let mut changes = Changes::new();
         let mut moved = self.write_tables(tables, &mut changes, &mut draft)?;
         self.write_unpublished(unpublished, &mut changes, &mut draft)?;
         if !self.has_committed {
-            self.tables.all().try_for_each(|table| table.record.store_in(&mut changes, true))?;
+            self.tables.all().for_each(|table| table.record.store_in(&mut changes, true));
         }
         changes.extend(state.parts.into_iter().map(|(key, text)| (format!("{ENGINE}{key}"), text.unwrap_or_default())));
         if state.is_whole {
@@ -180,7 +180,7 @@ impl State {
     }
 
     /// Returns the new metadata of those that changed or have a snapshot to expire.
-    fn write_tables(&mut self, updates: Vec<Update>, changes: &mut Texts, draft: &mut Draft) -> Result<Pointers> {
+    fn write_tables(&mut self, updates: Vec<Update>, changes: &mut Changes, draft: &mut Draft) -> Result<Pointers> {
         let take =
             |update: &Update| self.tables.take(&update.name).unwrap_or_else(|| Table::new(update, &self.folders));
         let mut tables: Vec<_> = updates.iter().map(take).collect();
@@ -201,13 +201,13 @@ impl State {
         let (retention, mut moved) = (Retention::of(&self.lease.warehouse), Pointers::new());
         for mut table in tables {
             moved.insert(table.record.name.clone(), table.write(&retention, METADATA_KEPT, draft)?);
-            table.record.store_in(changes, true)?;
+            table.record.store_in(changes, true);
             self.tables.put(table);
         }
         Ok(moved)
     }
 
-    fn write_unpublished(&mut self, updates: Vec<Update>, changes: &mut Texts, draft: &mut Draft) -> Result<()> {
+    fn write_unpublished(&mut self, updates: Vec<Update>, changes: &mut Changes, draft: &mut Draft) -> Result<()> {
         let mut earlier = std::mem::take(&mut self.unpublished);
         for update in updates {
             let mut table = earlier.remove(&update.table).unwrap_or_else(|| Table::new(&update, &self.folders));
@@ -217,11 +217,11 @@ impl State {
                 table.write_progress(draft)?;
             }
             if is_changed || !self.has_committed {
-                table.record.store_in(changes, false)?;
+                table.record.store_in(changes, false);
             }
             self.unpublished.insert(update.table, table);
         }
-        changes.extend(earlier.keys().map(|table| (unpublished_key(*table), String::new())));
+        changes.extend(earlier.keys().map(|table| (unpublished_key(*table), Default::default())));
         draft.obsolete.extend(earlier.into_values().map(|table| table.record.metadata).filter(|it| !it.is_empty()));
         Ok(())
     }

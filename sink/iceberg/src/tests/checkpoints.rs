@@ -10,7 +10,8 @@ use crate::names::is_layer;
 const IDLE_TABLES: u32 = 70;
 
 fn commit(writer: &mut Writer, parts: impl IntoIterator<Item = (u32, Option<String>)>, is_whole: bool) -> Result<()> {
-    let (cut, parts) = (writer.cut(), parts.into_iter().map(|(key, text)| (key.to_string(), text)).collect());
+    let (cut, parts) =
+        (writer.cut(), parts.into_iter().map(|(key, text)| (key.to_string(), text.map(Into::into))).collect());
     writer.sink().accept(cut)?;
     writer.sink().seal(StateChange { root: json!(1), parts, is_whole })?.blocking_recv().unwrap()
 }

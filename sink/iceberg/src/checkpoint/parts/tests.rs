@@ -1,3 +1,7 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::*;
 use crate::checkpoint::keys::Keys;
 
@@ -33,6 +37,7 @@ impl Rig {
             std::fs::write(file, holding(texts, now_ms).encode()?).unwrap();
             Ok(self.files.to_string())
         };
+        let changes = changes.into_iter().map(|(key, text)| (key, text.into())).collect();
         self.parts.change(changes, now_ms, |written_ms| written_ms <= purged_ms, write).unwrap();
         self.written_bytes += self.parts.inline.iter().map(size).sum::<usize>();
     }
@@ -95,4 +100,25 @@ fn a_change_costs_its_own_bytes_and_what_it_overrides_goes_in_time() {
     rig.change(Texts::new(), 40, 10);
     assert_eq!(rig.parts.stale_since(), None);
     rig.reopen();
+}
+
+#[test]
+fn a_change_of_all_parts_holds_the_texts_of_one_layer_at_a_time() {
+    let held = Arc::new(AtomicUsize::new(0));
+    let lazy = |key| {
+        let ((key, text), held) = (part(key, 0, 1_000), held.clone());
+        let make = move || {
+            assert!(held.fetch_add(text.len(), Relaxed) <= LAYER_BYTES);
+            Ok(text)
+        };
+        (key, LazyText::new(make))
+    };
+    let (mut parts, mut written) = (Parts::default(), 0);
+    let write = |texts: Texts| {
+        held.fetch_sub(texts.values().map(String::len).sum(), Relaxed);
+        written += texts.len();
+        Ok(written.to_string())
+    };
+    parts.change((0..3_000).map(lazy).collect(), 0, |_| false, write).unwrap();
+    assert_eq!((written, parts.layers.len()), (3_000, 6));
 }
