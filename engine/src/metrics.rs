@@ -1,5 +1,6 @@
 //! Every metric, with its unit and meaning. All carry the `pipeline` label.
 
+mod counter;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -11,19 +12,20 @@ use prometheus::core::Collector;
 use prometheus::proto::Metric;
 use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry};
 
+use self::counter::TableCounter;
 use self::tables::TableGauges;
 use crate::config::SHORT_FORM;
 
 pub struct Metrics {
     pub changes: IntCounterVec,
-    copy_rows: IntCounterVec,
+    copy_rows: TableCounter,
     /// The sums of those two, which the console asks for every second.
     pub all_changes: AtomicU64,
     pub all_copy_rows: AtomicU64,
-    pub copies: IntCounterVec,
-    pub exceptions: IntCounterVec,
+    pub copies: TableCounter,
+    pub exceptions: TableCounter,
     pub errors: IntCounter,
-    pub recluster_bytes: IntCounterVec,
+    pub recluster_bytes: TableCounter,
     pub source_lag: GaugeVec,
     pub source_behind: GaugeVec,
     pub source_up: GaugeVec,
@@ -47,6 +49,7 @@ impl Metrics {
         let opts =
             |name: &str, help: &str| Opts::new(format!("alluvia_{name}"), help).const_label("pipeline", pipeline);
         let counter = |name, help, labels| add(registry, IntCounterVec::new(opts(name, help), labels));
+        let table_counter = |name, help| add(registry, TableCounter::new(opts(name, help)));
         let gauge = |name, help| add(registry, Gauge::with_opts(opts(name, help)));
         let source_gauge = |name, help| add(registry, GaugeVec::new(opts(name, help), &["source"]));
         let assertion_gauge = |name, help| add(registry, GaugeVec::new(opts(name, help), &["assertion"]));
@@ -56,13 +59,13 @@ impl Metrics {
         let errors = opts("errors_total", "Errors that restarted the pipeline or a source, or suspended a table.");
         Ok(Self {
             changes: counter("changes_total", "Changes read from the log and committed.", &["table", "op"])?,
-            copy_rows: counter("copy_rows_total", "Rows read by copies.", &["table"])?,
+            copy_rows: table_counter("copy_rows_total", "Rows read by copies.")?,
             all_changes: AtomicU64::default(),
             all_copy_rows: AtomicU64::default(),
-            copies: counter("copies_total", "Copies and rebuilds started, the first one too.", &["table"])?,
-            exceptions: counter("exceptions_total", "Values recorded in _exceptions.", &["table"])?,
+            copies: table_counter("copies_total", "Copies and rebuilds started, the first one too.")?,
+            exceptions: table_counter("exceptions_total", "Values recorded in _exceptions.")?,
             errors: add(registry, IntCounter::with_opts(errors))?,
-            recluster_bytes: counter("recluster_bytes_total", "Bytes written by re-clustering.", &["table"])?,
+            recluster_bytes: table_counter("recluster_bytes_total", "Bytes written by re-clustering.")?,
             source_lag: source_gauge("source_lag_seconds", "From a source commit until it was read.")?,
             source_behind: source_gauge("source_behind_seconds", "How far a source's live tables are behind it.")?,
             source_up: source_gauge("source_up", "0 from when a source has failed until it is read again, or else 1.")?,
@@ -89,7 +92,7 @@ impl Metrics {
     }
 
     pub fn note_copied(&self, table: &str, rows: u64) {
-        self.copy_rows.with_label_values(&[table]).inc_by(rows);
+        self.copy_rows.add(table, rows);
         self.all_copy_rows.fetch_add(rows, Ordering::Relaxed);
     }
 
@@ -97,7 +100,7 @@ impl Metrics {
         self.tables.set_state(table, state);
         // Counters start at zero rather than absent, so that the first increase shows as one.
         for counter in [&self.copy_rows, &self.copies, &self.exceptions, &self.recluster_bytes] {
-            counter.with_label_values(&[table]);
+            counter.add(table, 0);
         }
     }
 

@@ -246,7 +246,7 @@ impl Observed {
         let stats = if shown.is_published { sink.stats(name) } else { Default::default() };
         self.metrics.set_table_stats(name, &stats);
         let counted = std::mem::replace(&mut shown.recluster_bytes, stats.recluster_bytes);
-        self.metrics.recluster_bytes.with_label_values(&[name]).inc_by(stats.recluster_bytes.saturating_sub(counted));
+        self.metrics.recluster_bytes.add(name, stats.recluster_bytes.saturating_sub(counted));
     }
 
     pub fn update_copy(&self, label: &str, update: impl FnOnce(&mut CopyProgress)) {
@@ -260,7 +260,7 @@ impl Observed {
 
     pub fn note_exceptions(&self, replica: &ReplicaRecord, count: usize) {
         tracing::warn!(table = replica.label(), count, "some values or records could not be stored; see _exceptions");
-        self.metrics.exceptions.with_label_values(&[&replica.target]).inc_by(count as u64);
+        self.metrics.exceptions.add(&replica.target, count as u64);
     }
 
     /// Changes have been read that the source committed between these two times.

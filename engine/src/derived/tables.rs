@@ -154,7 +154,7 @@ impl<'a> DerivedTables<'a> {
         }
         self.stores.writer.create(table, name, spec)?;
         self.stores.writer.stage_deltas(table)?;
-        self.observed.metrics.copies.with_label_values(&[name]).inc();
+        self.observed.metrics.copies.add(name, 1);
         tracing::info!(table = name, "building from the warehouse");
         self.attach(name, Attached { table, plan, inputs, is_building: true })
     }

@@ -90,7 +90,7 @@ impl Pipeline {
         Vitals {
             retained_bytes: metrics.all_retained_bytes(),
             changes: by_table(&metrics.changes),
-            recluster_bytes: by_table(&metrics.recluster_bytes),
+            recluster_bytes: metrics.recluster_bytes.by_table(),
             recent_errors,
         }
     }

@@ -85,7 +85,7 @@ impl Table<'_> {
         for warning in source.warnings.iter().chain(plan.warnings()) {
             tracing::warn!(table = self.record.label(), "{warning}");
         }
-        self.env.observed.metrics.copies.with_label_values(&[&self.record.target]).inc();
+        self.env.observed.metrics.copies.add(&self.record.target, 1);
         self.record.copy = Some(CopyRecord {
             generation: table.generation,
             source,
