@@ -6,7 +6,7 @@ use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// The names by which the file may call one column.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Names {
     pub own: String,
     /// Best first: its name on the other side of a `rename`, then those it had in the source.

@@ -23,7 +23,7 @@ use crate::config::Mask;
 use crate::mask::Hasher;
 
 /// What is hidden inside one column's values.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Paths {
     /// There is one rule for each path, in the order of the paths.
     rules: Vec<Rule>,
@@ -32,7 +32,7 @@ pub struct Paths {
     of_inputs: BTreeMap<String, Paths>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rule {
     /// `None` stands for every key.
     keys: Vec<Option<String>>,

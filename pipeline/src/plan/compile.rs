@@ -11,10 +11,11 @@ use itertools::Itertools;
 use super::companions::Companion;
 use super::generated::mark_operands;
 use super::geometry::{self, mark_geometries, with_srids};
+use super::interner::Interner;
 use super::lineage::{ColumnOrigin, Form, Lineage, Values};
 use super::settings::{Given, TableSettings};
 use super::slots::Slots;
-use super::{DELETED_AT, DELETED_AT_ID, INGESTED_AT, Output, Recipe, TablePlan};
+use super::{DELETED_AT, DELETED_AT_ID, INGESTED_AT, Output, Recipe, Slot, TablePlan};
 use crate::config::{Mask, Text};
 use crate::mask::Hasher;
 use crate::names::{self, Names, check_distinct};
@@ -23,6 +24,11 @@ use crate::paths::Paths;
 use crate::sap::{Decoder, Part, table_name};
 
 pub(super) const ON_COLLISION: &str = "give one of them another name under `rename`, or `exclude` it";
+
+static SCHEMAS: Interner<TableSchema> = Interner::new();
+static SLOTS: Interner<Vec<Slot>> = Interner::new();
+static OUTPUTS: Interner<Vec<Output>> = Interner::new();
+static NAMES: Interner<Vec<Names>> = Interner::new();
 
 pub fn compile(settings: &TableSettings<'_>, source: &SourceTable, lineage: &mut Lineage) -> Result<TablePlan> {
     let key_names = settings.one(|config| &config.key).map_or(&[][..], |key| key.value);
@@ -159,11 +165,11 @@ pub fn compile(settings: &TableSettings<'_>, source: &SourceTable, lineage: &mut
     outputs.shrink_to_fit();
     names.shrink_to_fit();
     slots.slots.shrink_to_fit();
-    let schema = Arc::new(TableSchema { columns, identity, unique });
+    let schema = SCHEMAS.intern(TableSchema { columns, identity, unique });
     let columns = [&shaped_columns, &schema.columns[outputs.len()..]].concat();
     let shaped = match columns == schema.columns {
         true => schema.clone(),
-        false => Arc::new(TableSchema { columns, ..TableSchema::clone(&schema) }),
+        false => SCHEMAS.intern(TableSchema { columns, ..TableSchema::clone(&schema) }),
     };
     let renamed = settings.entries(|config| &config.rename).map(|it| it.value);
     let renamed = renamed.filter(|(from, _)| slots.dropped.contains(from)).map(|(_, to)| to.value.clone());
@@ -184,13 +190,13 @@ pub fn compile(settings: &TableSettings<'_>, source: &SourceTable, lineage: &mut
         repeats_inserts: settings.repeats_inserts || append_only,
         horizon: lineage.expired.as_ref().and_then(|expired| expired.horizon(&layout, &schema)),
         rows: in_merged(TableSpec { layout, schema }),
-        slots: slots.slots,
+        slots: SLOTS.intern(slots.slots),
         filter: slots.filter,
         warnings: slots.warnings,
-        outputs,
+        outputs: OUTPUTS.intern(outputs),
         ingested_at,
         deleted_at,
-        names,
+        names: NAMES.intern(names),
         dropped,
         revealing,
         numbers,

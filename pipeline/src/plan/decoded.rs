@@ -71,7 +71,7 @@ impl TablePlan {
         if !own.keeps_same_rows(before) {
             return Err(Error::recopy("SAP's dictionary now gives it another client field"));
         }
-        let mut used = self.source.columns.iter().zip(&self.slots).filter(|(_, slot)| slot.used);
+        let mut used = self.source.columns.iter().zip(self.slots.iter()).filter(|(_, slot)| slot.used);
         match used.find(|(column, _)| !own.agrees_with(before, column.id)) {
             Some((column, _)) => Err(Error::recopy(format!("`{}` is now decoded in another way", column.name))),
             None => Ok(()),

@@ -9,6 +9,7 @@ use alluvia_model::{Column, ColumnId, ColumnType, Expired, SourceTable, SourceTy
 use serde::{Deserialize, Serialize};
 
 use super::TablePlan;
+use super::interner::Interner;
 use super::shared::Shared;
 use crate::config::Mask;
 use crate::numeric::{Digits, Needs, as_text, held_as, holding, is_text};
@@ -17,6 +18,9 @@ use crate::sap::Decoding;
 
 /// Smaller ids are those of the columns that Alluvia adds.
 const FIRST_ID: u32 = 16;
+
+/// A form has no name of a source column, so even tables that are not alike have many in common.
+static FORMS: Interner<Form> = Interner::new();
 
 /// A table has several clones of it, in its plan, its copy and its records, so they share its columns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -93,7 +97,7 @@ impl From<Ids> for BTreeMap<String, ColumnId> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum ColumnOrigin {
     /// A position in [`Lineage::known`].
@@ -103,7 +107,7 @@ pub(super) enum ColumnOrigin {
     Constant(String, String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Form {
     pub origin: ColumnOrigin,
     pub mask: Option<Mask>,
@@ -250,6 +254,7 @@ impl Lineage {
         }
         form.source_type = Some(source_type.without_labels());
         form.in_companions |= companions;
+        self.forms[at].intern(&FORMS);
         ColumnId(FIRST_ID + at as u32)
     }
 
@@ -326,5 +331,6 @@ impl Lineage {
             let form = &mut self.forms[(column.id.0 - FIRST_ID) as usize];
             (form.companion_name, form.left_companions) = (Some(column.name.clone()), false);
         }
+        self.forms.iter_mut().for_each(|form| form.intern(&FORMS));
     }
 }

@@ -13,6 +13,7 @@ mod expiry;
 mod generated;
 mod geometry;
 mod inner;
+mod interner;
 mod keys;
 mod lineage;
 mod links;
@@ -35,6 +36,7 @@ mod tests;
 mod transform;
 mod withdrawn;
 
+use std::hash::{self, Hash};
 use std::sync::Arc;
 
 use alluvia_model::{
@@ -85,11 +87,11 @@ pub struct TablePlan {
     origin: Origin,
     /// The origin columns that are stored now, or once were.
     origin_ids: Vec<ColumnId>,
-    slots: Vec<Slot>,
+    slots: Arc<Vec<Slot>>,
     filter: Option<Box<Formula>>,
     horizon: Option<Horizon>,
     /// The stored columns, but for the two that Alluvia may add after them.
-    outputs: Vec<Output>,
+    outputs: Arc<Vec<Output>>,
     hasher: Option<Hasher>,
     on_bad_value: OnBadValue,
     hides_values: bool,
@@ -101,7 +103,7 @@ pub struct TablePlan {
     ingested_at: Option<usize>,
     pub(crate) deleted_at: Option<usize>,
     /// For each stored column, the names by which `denormalize` may call it.
-    pub(crate) names: Vec<Names>,
+    pub(crate) names: Arc<Vec<Names>>,
     /// The names of the columns that the source no longer has.
     pub(crate) dropped: Vec<String>,
     /// The columns, stored now or once, that would show what the file hides.
@@ -114,6 +116,7 @@ pub struct TablePlan {
     history: Option<TableSpec>,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 struct Slot {
     /// In the source, or under `compute`.
     name: String,
@@ -136,6 +139,7 @@ struct Slot {
     paths_line: u64,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 enum Recipe {
     AsIs,
     Cast { from: ColumnType },
@@ -154,6 +158,22 @@ struct Formula {
     secret: bool,
 }
 
+/// Compiled expressions cannot be compared, so a formula equals only itself, and slots that have one are never shared.
+impl PartialEq for Formula {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Formula {}
+
+impl Hash for Formula {
+    fn hash<H: hash::Hasher>(&self, state: &mut H) {
+        self.meaning.hash(state);
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
 struct Output {
     slot: usize,
     mask: Option<Mask>,

@@ -1,17 +1,26 @@
 //! A value that its clones share until one of them is written to.
 
+use std::hash::Hash;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+use super::interner::Interner;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(super) struct Shared<T>(Arc<T>);
 
 impl<T> Shared<T> {
     pub fn new(value: T) -> Self {
         Self(Arc::new(value))
+    }
+}
+
+impl<T: Eq + Hash> Shared<T> {
+    pub fn intern(&mut self, interner: &Interner<T>) {
+        self.0 = interner.intern(self.0.clone());
     }
 }
 

@@ -311,3 +311,26 @@ fn rows_expire_by_a_field_of_a_struct() {
     let (kept, _) = plan.shape_rows(Rows { batch, bad_values: vec![] }).unwrap();
     assert_eq!(texts(&kept.project(&[0]).unwrap()), rows(&["2", "3"]));
 }
+
+#[test]
+fn plans_share_what_is_equal_and_nothing_else() {
+    let table = source(&[("id", Long), ("mood", Text)], 1);
+    let labelled = |labels: [&str; 2]| {
+        let source_type = alluvia_model::SourceType::Enum(labels.map(str::to_owned).into());
+        altered(&table, |schema| schema.columns[1].source_type = source_type)
+    };
+    let shared = |one: &TablePlan, other: &TablePlan| {
+        let schema = Arc::ptr_eq(&one.rows.schema, &other.rows.schema);
+        [schema, Arc::ptr_eq(&one.slots, &other.slots), Arc::ptr_eq(&one.outputs, &other.outputs)]
+    };
+    let both = |own, other| [own, other].map(|file| compile(file, &table).unwrap());
+    let [one, other] = both("", "");
+    assert_eq!(shared(&one, &other), [true; 3]);
+    let [one, other] = both("", "mask: { mood: redact }");
+    assert_eq!(shared(&one, &other)[1..], [false; 2]);
+    let [one, other] = both("compute: { n: id + 1 }", "compute: { n: id + 2 }");
+    assert_eq!(shared(&one, &other), [true, false, true]);
+    assert_eq!([one, other].map(|plan| shape(&plan, &["1|a"]).unwrap().0), [rows(&["1|a|2"]), rows(&["1|a|3"])]);
+    let [one, other] = [["a", "b"], ["b", "a"]].map(|labels| compile("", &labelled(labels)).unwrap());
+    assert_eq!(shared(&one, &other)[..2], [false; 2]);
+}

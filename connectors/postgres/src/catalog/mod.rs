@@ -14,7 +14,7 @@ mod table;
 mod tree;
 mod types;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use alluvia_model::{Cause, Comparison, Result, SourceTable};
 pub use bounds::datum;
@@ -77,13 +77,14 @@ impl Catalog {
         let types = Types::read(connection, type_oids).await?;
         let publications = Publication::read_for(connection, publishing.names(), &relations).await?;
         let (role,): (String,) = connection.evaluate("quote_ident(current_user)").await?;
-        let surroundings = CatalogContext {
+        let mut surroundings = CatalogContext {
             types: &types,
             publications: [false, true]
                 .map(|inserts| publications.iter().find(|it| it.name == publishing.name(inserts))),
             is_named: matches!(publishing, Publishing::Named(_)),
             role: &role,
             version: connection.version,
+            schemas: HashSet::new(),
         };
 
         let mut by_root: BTreeMap<u32, Vec<Relation>> = BTreeMap::new();

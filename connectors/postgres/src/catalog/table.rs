@@ -1,5 +1,6 @@
 //! One table, put together from the catalog's rows.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use alluvia_model::{Cause, Column, ColumnId, Identity, Result, SourceTable, SourceType, TableSchema};
@@ -48,10 +49,12 @@ pub struct CatalogContext<'a> {
     pub is_named: bool,
     pub role: &'a str,
     pub version: u32,
+    /// Those of the tables so far. Tenants and shards have many that are equal.
+    pub schemas: HashSet<Arc<TableSchema>>,
 }
 
 impl CatalogContext<'_> {
-    pub fn table(&self, mut root: Relation, mut partitions: Vec<Relation>) -> Result<Table> {
+    pub fn table(&mut self, mut root: Relation, mut partitions: Vec<Relation>) -> Result<Table> {
         let named = self.publications[0].filter(|_| self.is_named);
         let candidate =
             Candidate { root: &root, partitions: &partitions, named, role: self.role, version: self.version };
@@ -85,7 +88,7 @@ impl CatalogContext<'_> {
             warnings
                 .push("the rows of the tables that inherit from it are in those tables, not in this one".to_owned());
         }
-        let schema = Arc::new(schema(columns, &key, &root));
+        let schema = self.share(schema(columns, &key, &root));
         let membership = self.publications.map(|publication| publication?.membership(&root));
         let is_partitioned = !root.is_leaf();
         let unlogged = candidate.unlogged();
@@ -126,7 +129,7 @@ impl CatalogContext<'_> {
         let fingerprint = Fingerprint {
             oid: root.oid,
             last_attnum: root.last_attnum,
-            schema: if is_plain { schema } else { Arc::new(schema.with_source_types(|_| SourceType::Plain)) },
+            schema: if is_plain { schema } else { self.share(schema.with_source_types(|_| SourceType::Plain)) },
             stamps: stamps.into(),
             key_constraint: root.primary_key().and_then(|index| index.constraint),
             parts,
@@ -139,6 +142,14 @@ impl CatalogContext<'_> {
             root.forget_columns();
         }
         Ok(Table { source, fingerprint, sql_types, root, partitions, unlogged })
+    }
+
+    fn share(&mut self, schema: TableSchema) -> Arc<TableSchema> {
+        self.schemas.get(&schema).cloned().unwrap_or_else(|| {
+            let schema = Arc::new(schema);
+            self.schemas.insert(schema.clone());
+            schema
+        })
     }
 }
 

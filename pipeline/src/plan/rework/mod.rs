@@ -112,7 +112,7 @@ impl Rework {
             _ => None,
         });
         let read = computed.chain(&self.filter).flat_map(|it| &it.inputs).map(|input| input.at).collect_vec();
-        let columns = self.plan.source.columns.iter().zip(&self.plan.slots);
+        let columns = self.plan.source.columns.iter().zip(self.plan.slots.iter());
         self.supplies.iter().zip(columns).enumerate().any(|(at, (supply, (column, slot)))| match supply {
             // A number that is stored by value has lost its trailing zeros.
             Supply::Source(stored, _) if self.stored.columns[*stored].source_type == SourceType::Numeric => {
