@@ -186,7 +186,7 @@ impl Table<'_> {
             }
         }
 
-        self.state.carry_over.tried = Some((resume.bookmark.clone(), source.clone()));
+        self.state.carry_over.tried = Some(Box::new((resume.bookmark.clone(), source.clone())));
         check?;
         self.begin_copy(wanted.table, source.clone())?;
         let is_own = resume.rows.id == self.id();

@@ -146,7 +146,7 @@ pub(super) struct CarryOver {
     /// What a copy has found its source to lack.
     pub forgotten: Option<Cause>,
     /// Where it last went on from. Going on from there again would end as it did.
-    pub tried: Option<(Bookmark, SourceTable)>,
+    pub tried: Option<Box<(Bookmark, SourceTable)>>,
     /// Why the stored rows could not be read.
     pub damage: Option<Error>,
 }

@@ -6,23 +6,24 @@ use super::table::Table;
 
 #[derive(Default)]
 pub struct Published {
-    by_name: BTreeMap<String, Table>,
+    /// In boxes, as a tree's nodes may be half empty.
+    by_name: BTreeMap<String, Box<Table>>,
     by_due_time: BTreeSet<(i64, String)>,
     by_update_time: BTreeSet<(i64, String)>,
 }
 
 impl Published {
     pub fn get(&self, name: &str) -> Option<&Table> {
-        self.by_name.get(name)
+        self.by_name.get(name).map(Box::as_ref)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Table> {
-        self.by_name.values()
+        self.by_name.values().map(Box::as_ref)
     }
 
     /// A table changes only while it is out.
     pub fn take(&mut self, name: &str) -> Option<Table> {
-        let table = self.by_name.remove(name)?;
+        let table = *self.by_name.remove(name)?;
         table.due_ms.map(|at| self.by_due_time.remove(&(at, name.to_owned())));
         self.by_update_time.remove(&(table.file.metadata.last_updated_ms, name.to_owned()));
         Some(table)
@@ -32,7 +33,7 @@ impl Published {
         let name = table.record.name.clone();
         self.by_due_time.extend(table.due_ms.map(|at| (at, name.clone())));
         self.by_update_time.insert((table.file.metadata.last_updated_ms, name.clone()));
-        self.by_name.insert(name, table);
+        self.by_name.insert(name, Box::new(table));
     }
 
     pub fn next_due_ms(&self) -> Option<i64> {

@@ -35,7 +35,7 @@ pub struct State {
     checkpoint: CheckpointFile,
     sequence: u64,
     tables: Published,
-    unpublished: BTreeMap<TableRef, Table>,
+    unpublished: BTreeMap<TableRef, Box<Table>>,
     /// Until then the checkpoint may have a table otherwise than it was loaded, or in an earlier format.
     has_committed: bool,
     /// [`storage::damages`] when all the tables were last checked.
@@ -86,7 +86,7 @@ impl State {
             load_progress(record, &tables, &folders)
         })?;
         for (table, found) in progress {
-            unpublished.insert(found.table, table);
+            unpublished.insert(found.table, Box::new(table));
             match places.get(&found.table).map(|place| &mut recovered[*place]) {
                 None => recovered.push(found),
                 Some(published) => {
@@ -210,7 +210,7 @@ impl State {
     fn write_unpublished(&mut self, updates: Vec<Update>, changes: &mut Changes, draft: &mut Draft) -> Result<()> {
         let mut earlier = std::mem::take(&mut self.unpublished);
         for update in updates {
-            let mut table = earlier.remove(&update.table).unwrap_or_else(|| Table::new(&update, &self.folders));
+            let mut table = earlier.remove(&update.table).unwrap_or_else(|| Table::new(&update, &self.folders).into());
             let is_changed = !table.is_at(&update) || table.file.looks_published();
             if is_changed {
                 table.advance(&update, draft)?;
