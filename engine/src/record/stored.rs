@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::migration::{FIRST_FORMAT, FORMAT, migrate};
 use super::pipeline::Record;
 use super::source::SourceRecord;
+use crate::config::PipelineConfig;
 
 const DAMAGED: &str = "the checkpoint is damaged";
 const REVISION: &str = "revision";
@@ -142,6 +143,19 @@ impl Record {
         let mut root = serde_json::to_value(root).map_err(Error::bug)?;
         root["format"] = FORMAT.into();
         Ok(StateChange { root, parts, is_whole })
+    }
+
+    /// Adds the SAP tables whose decodings have changed in place, which no difference between two records shows.
+    pub fn add_changed_decodings(&self, config: &PipelineConfig, state: &mut StateChange) {
+        for (source, own) in self.sources_of(config).filter(|(source, _)| source.sap.is_some()) {
+            for (id, replica) in own.replicas.iter() {
+                let lineages = replica.copy.iter().map(|copy| &copy.lineage).chain([&replica.lineage]);
+                if lineages.flat_map(|it| &it.decoding).fold(false, |any, decoding| any | decoding.take_changed()) {
+                    let key = format!("{}{}", prefix(&source.name, "replicas"), id.0);
+                    state.parts.insert(key, Some(text_of(&own.replicas, id, encode)));
+                }
+            }
+        }
     }
 }
 

@@ -215,7 +215,9 @@ impl<'a> Committer<'a> {
         record.epoch = runtime.random_id();
         materializer.seal(record.epoch)?;
         let earlier = std::mem::replace(&mut self.has_sealed, true).then_some(&self.record);
-        let answer = runtime.commit(&self.sink, record.to_state(earlier)?)?;
+        let mut state = record.to_state(earlier)?;
+        record.add_changed_decodings(config, &mut state);
+        let answer = runtime.commit(&self.sink, state)?;
         (self.record, self.in_flight) = (record, Some(InFlight { answer, landing, began: Some(began), purges }));
         Ok(())
     }

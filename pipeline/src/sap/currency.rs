@@ -61,6 +61,9 @@ struct Ledger {
     /// Amounts for which a join found no currency, until the engine records them.
     #[serde(skip)]
     unresolved: Vec<Exception>,
+    /// What is stored of it has changed since the engine last asked.
+    #[serde(skip)]
+    has_changed: bool,
 }
 
 impl Edition {
@@ -87,7 +90,12 @@ impl Edition {
 
 impl Currencies {
     pub(super) fn new(edition: Arc<Edition>) -> Self {
-        Self(Arc::new(Mutex::new(Ledger { edition, asked: BTreeSet::new(), unresolved: Vec::new() })))
+        Self(Arc::new(Mutex::new(Ledger {
+            edition,
+            asked: BTreeSet::new(),
+            unresolved: Vec::new(),
+            has_changed: false,
+        })))
     }
 
     /// Takes the other's edition, unless that would have given other amounts.
@@ -97,10 +105,12 @@ impl Currencies {
         let differs = |(kind, code): &(Code, String)| {
             own.edition.decimals_of(*kind, code).ok() != edition.decimals_of(*kind, code).ok()
         };
-        if own.edition != edition && own.asked.iter().any(differs) {
+        let is_other = own.edition != edition;
+        if is_other && own.asked.iter().any(differs) {
             return Err(Error::recopy("the decimals of one of its currencies have changed in TCURX, TCURC or T001"));
         }
         own.edition = edition;
+        own.has_changed |= is_other;
         Ok(())
     }
 
@@ -114,11 +124,15 @@ impl Currencies {
             let code = if codes.is_valid(row) { codes.value(row).trim() } else { "" };
             let decimals = (*answers.entry(code).or_insert_with(|| {
                 let mut ledger = self.0.lock();
-                ledger.asked.insert((kind, code.to_owned()));
+                ledger.has_changed |= ledger.asked.insert((kind, code.to_owned()));
                 ledger.edition.decimals_of(kind, code)
             }))?;
             Ok(Some(Number { scale: number.scale - i32::from(money.decimals) + i32::from(decimals), ..number }))
         })
+    }
+
+    pub(super) fn take_changed(&self) -> bool {
+        std::mem::take(&mut self.0.lock().has_changed)
     }
 
     pub(crate) fn report(&self, exceptions: impl Iterator<Item = Exception>) {

@@ -106,6 +106,12 @@ impl Decoding {
             _ => Err(Error::recopy("SAP's dictionary has begun to describe it")),
         }
     }
+
+    /// Whether it has looked up a new currency or taken another edition since the last call. Its clones share both, so
+    /// comparing it with an earlier one does not tell.
+    pub fn take_changed(&self) -> bool {
+        self.currencies.take_changed()
+    }
 }
 
 impl<'a> Described<'a> {

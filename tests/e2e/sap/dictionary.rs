@@ -54,6 +54,21 @@ fn a_change_of_the_dictionary_costs_a_copy_only_where_it_changes_rows() {
 }
 
 #[test]
+fn a_currency_that_only_the_log_has_brought_is_remembered_through_a_restart() {
+    let pg = Postgres::with(&[DICTIONARY, SALES].concat());
+    let pipeline = pg.pipeline("sap: { client: 100 }");
+    let daemon = pipeline.start_synced();
+    pg.sql("insert into vbap values ('100', '3', '000010', 0.07, 'KWD')");
+    daemon.sync();
+    daemon.kill();
+    let amount = || rows(&pipeline, "select netwr from vbap where waerk = 'KWD'");
+    assert_eq!(amount(), ["0.00700"]);
+    pg.sql("update tcurx set currdec = 1 where currkey = 'KWD'");
+    pipeline.once();
+    assert_eq!(amount(), ["0.70000"]);
+}
+
+#[test]
 fn a_table_that_cannot_be_decoded_is_suspended_until_it_can() {
     let others = r#"
         drop table tcurx;
