@@ -23,11 +23,16 @@ fn perconas_tools_bring_no_copy(flavor: Flavor) {
     };
     let pipeline = db.pipeline("");
     let daemon = pipeline.start_synced();
+    // The tool copies until it finds no later row, so the table must grow more slowly than it copies. Most inserts bring
+    // back a deleted id, on either side of the tool's place.
     let change = |round: u32| {
-        let id = round * 37 % 1000;
-        format!(
-            "update t set v = v + 1 where id = {id}; delete from t where id = {id} + 1; insert into t (v) values ({round})"
-        )
+        let id = |round: u32| round * 37 % 1000;
+        let earlier = round.checked_sub(100).map(|earlier| (id(earlier) + 1).to_string());
+        let new = earlier.into_iter().chain(round.is_multiple_of(10).then(|| "null".to_owned()));
+        let inserts =
+            new.map(|new| format!("; insert into t (id, v, note, d) values ({new}, {round}, 'è', {round} / 7)"));
+        let (id, inserts) = (id(round), inserts.collect::<String>());
+        format!("update t set v = v + 1 where id = {id}; delete from t where id = {id} + 1{inserts}")
     };
     let daemon = while_writing(&db, change, || {
         let alter = "--alter=modify id bigint auto_increment, modify v int not null, add w double default 0.5, drop at";
