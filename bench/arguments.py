@@ -82,6 +82,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all of them")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies rows and changes (default: 1)")
     parser.add_argument("--repeats", type=int, default=1, help="runs of each contender (default: 1)")
+    parser.add_argument("--format-version", type=int, choices=[2, 3], help="of the Iceberg tables (default: 2)")
     parser.add_argument("--binary", type=Path, help="measure this alluvia instead of building one")
     parser.add_argument("--no-baselines", dest="baselines", action="store_false", help="leave the baselines out")
     options = parser.parse_args()

@@ -14,6 +14,7 @@ import partitions
 import repair
 import summary
 from measure import WRAPPER, Failure
+from product import WAREHOUSE
 from workloads import Bench
 
 PATIENCE_SECONDS = 1800
@@ -52,6 +53,9 @@ def main() -> None:
     server = subprocess.check_output(["postgres", "--version"], text=True).split()[2]
     cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
     print(f"Postgres {server}, {cores} cores, load average {load:.1f}, scale {bench.scale:g}, repeats {bench.repeats}")
+    if options.format_version:
+        WAREHOUSE["format_version"] = options.format_version
+        print(f"The tables have Iceberg's format version {options.format_version}.")
     if WRAPPER.words:
         print(f"Alluvia runs under {WRAPPER.words[0]}, whose time is counted with its own.")
     with bench.kept:

@@ -18,6 +18,8 @@ from source import DATABASE, SAVED_SLOT, Source
 NAME = "bench"
 SLOT = f"alluvia_{NAME}"
 POLL_SECONDS = 0.02
+# The keys that the command line gives the `warehouse` of every pipeline.
+WAREHOUSE: dict[str, Any] = {}
 
 
 class Pipeline:
@@ -34,7 +36,8 @@ class Pipeline:
             "state_dir": "pipeline/state",
             "listen": "127.0.0.1:0",
         }
-        self.file.write_text(json.dumps(common | settings, indent=2))
+        file = common | settings
+        self.file.write_text(json.dumps(file | {"warehouse": file["warehouse"] | WAREHOUSE}, indent=2))
 
     def configure(self, warehouse: dict[str, Any], **settings: str) -> None:
         """Changes these keys of the file, and these of its `warehouse`."""

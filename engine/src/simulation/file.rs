@@ -21,6 +21,8 @@ pub struct File {
     pub filters_items: bool,
     /// `customers` and `items` have soft deletes. No edit changes that.
     pub keeps_deleted: bool,
+    /// Iceberg's. No edit changes it.
+    pub format_version: u8,
     pub has_joins: bool,
     pub has_views: bool,
 }
@@ -35,6 +37,7 @@ impl File {
             hides_secrets,
             filters_items,
             keeps_deleted: false,
+            format_version: 2,
             has_joins: true,
             has_views: true,
         }
@@ -56,7 +59,8 @@ impl File {
             (format!("crm.customers: {{ {soft}, {past}{hidden} }}"), format!("shop.items: {{ {soft}{filter} }}"));
         let url = |name| format!("type: postgres, url: 'postgres://user@localhost/{name}'");
         let (east, west) = (url("east"), url("west"));
-        let mut text = "name: simulated\nwarehouse: { location: ./warehouse }\ncommit_interval: 1s\n".to_owned();
+        let warehouse = format!("{{ location: ./warehouse, format_version: {} }}", self.format_version);
+        let mut text = format!("name: simulated\nwarehouse: {warehouse}\ncommit_interval: 1s\n");
         text += &if self.has_two_sources {
             let east = format!("east: {{ {east}, tables: {{ {orders}, {items} }} }}");
             let name = if self.is_named { "western" } else { "west" };

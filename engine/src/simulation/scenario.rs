@@ -30,7 +30,8 @@ struct Scenario {
 /// Panics with the seed and its steps if the engine is wrong.
 pub fn run(seed: u64, faults: usize) -> Outcome {
     let world = World::new(seed);
-    let file = File { keeps_deleted: seed % 4 < 2, ..File::new(&world.scheduler) };
+    let format_version = if seed % 2 == 1 { 3 } else { 2 };
+    let file = File { keeps_deleted: seed % 4 < 2, format_version, ..File::new(&world.scheduler) };
     let played = catch_unwind(AssertUnwindSafe(|| Scenario::begin(world.clone(), file).play(faults)));
     let (steps, commits) = (world.steps.lock().clone(), world.oracle.lock().commits);
     assert!(

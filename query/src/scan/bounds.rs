@@ -26,6 +26,8 @@ pub struct FieldBounds {
     pub path: FieldPath,
     /// `None` for a column that was added after the file was written.
     pub leaf: Option<Leaf>,
+    /// What such a column has in every row, unless that is NULL.
+    default: Option<ArrayRef>,
     /// Parquet counts no NaNs, so a part of a file is free of them only if the whole file is.
     nans: Option<u64>,
 }
@@ -58,12 +60,13 @@ impl FieldBounds {
             Some(at) => Some(leaf(at)?),
             None => None,
         };
-        Some(Self { path: path.to_vec(), leaf, nans: file.file.column(path).nans })
+        Some(Self { path: path.to_vec(), leaf, default: file.default_of(path), nans: file.file.column(path).nans })
     }
 
     pub fn of_group(&self, group: &RowGroupMetaData) -> ColumnStats {
         let Some(leaf) = &self.leaf else {
-            return ColumnStats { nulls: Some(group.num_rows().cast_unsigned()), ..ColumnStats::default() };
+            let nulls = Some(if self.default.is_some() { 0 } else { group.num_rows().cast_unsigned() });
+            return ColumnStats { lower: self.default.clone(), upper: self.default.clone(), nulls, nans: None };
         };
         let chunk = group.column(leaf.at);
         let bounds = || {

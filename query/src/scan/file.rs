@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use alluvia_model::Result;
-use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{
+    ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
+};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
+use arrow::compute::{CastOptions, cast_with_options, filter_record_batch, take};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use itertools::Itertools;
@@ -29,8 +31,10 @@ pub struct OpenFile {
     pub leaves: Vec<usize>,
     /// For each of the table's columns, the file's.
     columns: Vec<Option<usize>>,
-    /// For each column of `output`, its place among those that are read.
-    places: Vec<Option<usize>>,
+    /// For each of the table's columns that the file lacks, its default, as an array of one.
+    defaults: Vec<Option<ArrayRef>>,
+    /// For each column of `output`, its place in the table, and among those that are read.
+    places: Vec<(usize, Option<usize>)>,
     output: SchemaRef,
     deleted: OnceCell<Arc<RoaringBitmap>>,
 }
@@ -46,13 +50,16 @@ impl OpenFile {
         file.object.checksums = checksums;
         let (columns, stored) = (table.columns_in(&file.object, &footer)?, footer.schema().fields());
         let roots: Vec<usize> = wanted.iter().filter_map(|at| columns[*at]).sorted().dedup().collect();
-        let places = wanted.iter().map(|at| roots.binary_search(&columns[*at]?).ok()).collect();
+        let places =
+            wanted.iter().map(|at| (*at, columns[*at].and_then(|root| roots.binary_search(&root).ok()))).collect();
+        let default = |at: usize| table.view().filter(|_| columns[at].is_none())?.default_of(at);
+        let defaults = (0..columns.len()).map(default).collect();
         let leaves = wanted.iter().zip(output.fields()).filter_map(|(at, field)| {
             let root = columns[*at]?;
             Some(leaves_of(field.data_type(), stored[root].data_type(), leaf_at(stored, &[root])?))
         });
         let leaves = leaves.flatten().sorted().dedup().collect();
-        Ok(Self { file, footer, leaves, columns, places, output, deleted: OnceCell::new() })
+        Ok(Self { file, footer, leaves, columns, defaults, places, output, deleted: OnceCell::new() })
     }
 
     pub fn groups(&self) -> &[RowGroupMetaData] {
@@ -62,6 +69,11 @@ impl OpenFile {
     /// The Parquet column of a plain field of the table. Below the top level, positions never change.
     pub fn leaf(&self, field: &[usize]) -> Option<usize> {
         leaf_at(self.footer.schema().fields(), &[&[self.columns[field[0]]?], &field[1..]].concat())
+    }
+
+    /// What every row has in a field that the file lacks, unless that is NULL.
+    pub fn default_of(&self, field: &[usize]) -> Option<ArrayRef> {
+        self.defaults[field[0]].clone()
     }
 
     /// About what the columns that are read take in memory.
@@ -136,12 +148,15 @@ impl OpenFile {
         Ok(has_deleted.then(|| live.finish()))
     }
 
-    /// Widens the columns that were read, and fills the others with NULL.
+    /// Widens the columns that were read, and fills the others with their default or NULL.
     fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
         let exact = CastOptions { safe: false, ..CastOptions::default() };
-        let columns = self.places.iter().zip(self.output.fields()).map(|(place, field)| match place {
-            Some(at) => cast_with_options(batch.column(*at), field.data_type(), &exact),
-            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+        let columns = self.places.iter().zip(self.output.fields()).map(|((column, place), field)| {
+            match (place, &self.defaults[*column]) {
+                (Some(at), _) => cast_with_options(batch.column(*at), field.data_type(), &exact),
+                (None, Some(default)) => take(default, &UInt32Array::from_value(0, batch.num_rows()), None),
+                (None, None) => Ok(new_null_array(field.data_type(), batch.num_rows())),
+            }
         });
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         RecordBatch::try_new_with_options(self.output.clone(), columns.collect::<Result<_, _>>()?, &options)

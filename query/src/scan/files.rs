@@ -119,7 +119,7 @@ impl Files {
         Ok(wanted.iter().zip(table.field_ids()).map(find).collect())
     }
 
-    /// The files of a partition share their delete files, which are read once.
+    /// Data files share their delete files and Puffin files, which are read once.
     pub fn count_deletes(&self, view: &FileView) {
         let mut counted = self.counted_deletes.lock();
         let new = view.delete_files().filter(|(location, _)| counted.insert((*location).to_owned()));

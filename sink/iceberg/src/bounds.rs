@@ -49,7 +49,7 @@ fn rows_within(
 }
 
 fn span(file: &StoredFile, shape: &Shape, column: usize) -> Span {
-    let (metrics, kind) = (file.metrics.column(shape.field_ids[column]), &shape.spec.schema.columns[column].kind);
+    let (metrics, kind) = (shape.metrics(file, shape.field_ids[column]), &shape.spec.schema.columns[column].kind);
     let datum = |bound: Option<Vec<u8>>| Datum::at(&Value::decode(&bound?, kind)?.to_array(kind)?, 0);
     match datum(metrics.lower).zip(datum(metrics.upper)) {
         None if metrics.nulls != Some(file.rows) => Span::UNKNOWN,

@@ -2,6 +2,7 @@
 
 use alluvia_model::{Error, Finding, Result};
 
+use crate::checkpoint::{Head, Wanted};
 use crate::names::{STRICT_SUFFIX, lease_folder};
 use crate::place::unwritable;
 use crate::storage;
@@ -13,9 +14,14 @@ impl Warehouse {
         let (location_line, catalog_line) = self.place.lines();
         let finding = |found: Result<String>, line| found.map_or_else(|error| error.at(line).into(), Finding::ok);
         let (files, catalog) = (self.check_files(), self.check_catalog());
-        let checkpoint = (files.is_ok() && catalog.is_ok()).then(|| self.checkpoint().err()).flatten();
+        let checkpoint = (files.is_ok() && catalog.is_ok()).then(|| self.check_checkpoint().err()).flatten();
         let findings = [finding(files, location_line), finding(catalog, catalog_line)];
         findings.into_iter().chain(checkpoint.map(|error| error.at(location_line).into())).collect()
+    }
+
+    fn check_checkpoint(&self) -> Result<()> {
+        self.checkpoint()?;
+        Head::read(self, &|_| false, Wanted::None)?.map_or(Ok(()), |head| self.check_format_version(&head.record))
     }
 
     fn check_files(&self) -> Result<String> {

@@ -20,7 +20,8 @@ use self::keys::Keys;
 use self::parts::{Parts, Texts};
 use crate::catalog::{Catalog, Pointers};
 use crate::conversion::Conversion;
-use crate::format::TableMetadata;
+use crate::defaults::Defaults;
+use crate::format::{FormatVersion, TableMetadata};
 use crate::member::MemberRecord;
 use crate::names::{CHECKPOINT_TABLE, version_hint};
 use crate::shape::Shape;
@@ -64,6 +65,9 @@ pub struct Record {
     /// The floor of the [`crate::Clock`].
     pub time_passed: Option<Micros>,
     pub lease_token: u64,
+    /// The `warehouse.format_version` that it was written under.
+    #[serde(default, skip_serializing_if = "FormatVersion::is_default")]
+    pub table_format: FormatVersion,
     /// Each is stored as a part.
     #[serde(default, skip_serializing)]
     pub tables: Vec<TableRecord>,
@@ -84,6 +88,8 @@ pub struct TableRecord {
     pub table: TableRef,
     pub spec: TableSpec,
     pub field_ids: Vec<i32>,
+    #[serde(default, skip_serializing_if = "Defaults::is_empty")]
+    pub defaults: Defaults,
     pub metadata: String,
     pub snapshot_id: Option<i64>,
     pub stats: TableStats,
@@ -111,7 +117,8 @@ impl TableRecord {
     }
 
     pub fn shape(&self) -> Result<Arc<Shape>> {
-        Ok(Shape::new(self.spec.clone(), self.field_ids.clone())?.with_conversion(&self.conversion))
+        let shape = Shape::new(self.spec.clone(), self.field_ids.clone())?.with_defaults(&self.defaults)?;
+        Ok(shape.with_conversion(&self.conversion))
     }
 
     /// The table as the catalog has it, which is later than this record if another engine has changed it.

@@ -18,7 +18,7 @@ impl Extent {
     /// `None` if the table is not clustered.
     pub fn of(live: &LiveFile, shape: &Shape) -> Option<Self> {
         let leaf = shape.leaf(*shape.sorted_by.first()?)?;
-        let metrics = live.file.metrics.column(leaf.id);
+        let metrics = shape.metrics(&live.file, leaf.id);
         let [lower, upper] = [metrics.lower, metrics.upper].map(|bound| Value::decode(&bound?, &leaf.kind));
         let is_range = lower < upper;
         Some(Self { start: (lower, is_range), end: (upper, !is_range) })

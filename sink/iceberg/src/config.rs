@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::CatalogConfig;
+use crate::format::FormatVersion;
 use crate::optimize::OptimizerSettings;
 use crate::storage::StorageConfig;
 
@@ -20,6 +21,10 @@ pub struct WarehouseConfig {
     /// How to reach object storage. Default: by each cloud's usual variables.
     #[serde(default)]
     pub storage: StorageConfig,
+    /// Iceberg's format version: 2, or 3 for deletion vectors, row lineage and column defaults. Raising it upgrades the
+    /// tables in place, and cannot be undone. Default: `2`.
+    #[schemars(with = "Option<u8>", range(min = 2, max = 3))]
+    pub format_version: Option<FormatVersion>,
     /// How far back snapshots are kept. Default: `7d`.
     pub time_travel: Option<Interval>,
     /// How long a file outlives the last snapshot that uses it, so that running readers can finish. Default: `1h`.

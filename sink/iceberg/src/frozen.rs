@@ -6,6 +6,7 @@ use alluvia_model::{Batches, Result, TableRef, TableSpec};
 use arrow::array::RecordBatch;
 
 use crate::ledger::{Cut, Entry};
+use crate::row_lineage::keeping_lineage;
 use crate::sink::Sink;
 use crate::version::Version;
 use crate::write::{Destination, Loader};
@@ -47,7 +48,7 @@ impl Frozen<'_> {
         folder.member = spec.layout.is_member().then_some(table.id);
         let shape = sink.ledger().fields(&entry.name).bind(spec, Some(&version.shape))?;
         let mut loader = Loader::new(table, Destination { folder, shape: shape.clone(), index: None }, memory_bytes);
-        version.scan(&version.shape.all_columns()).try_for_each(|rows| loader.push(convert(&rows?)?))?;
+        version.scan_to_move(true).try_for_each(|rows| loader.push(keeping_lineage(&rows?, &convert)?))?;
         let mut rewritten = Version::empty(shape);
         rewritten.add(&loader.finish()?.written.files);
         let entry = Entry { visible: Some(Arc::new(rewritten)), ..entry };

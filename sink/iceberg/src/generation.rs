@@ -13,6 +13,7 @@ use crate::files::{Condition, FileId, examine, open_rows};
 use crate::index::{Hit, KeyIndex};
 use crate::member;
 use crate::names::Folder;
+use crate::row_lineage::keeping_lineage;
 use crate::shape::Shape;
 use crate::threads::writing_threads;
 use crate::version::{LiveFile, Version};
@@ -240,7 +241,8 @@ impl Generation {
     ) -> Result<bool> {
         let (before, after) = (&self.shape().spec.schema, &destination.shape.spec.schema);
         let added = defaults.iter().filter(|(id, value)| before.index_of(*id).is_none() && value.is_valid(0));
-        let defaults: Vec<_> = added.filter_map(|(id, value)| Some((after.index_of(*id)?, value))).collect();
+        let added = added.filter_map(|(id, value)| Some((after.index_of(*id)?, value)));
+        let defaults: Vec<_> = added.filter(|(at, _)| destination.shape.default_of(*at).is_none()).collect();
         let stored_as =
             member::stored_as(self.shape(), &destination.shape)?.map(|it| it.with_conversion(&self.shape().conversion));
         let reshape = |version: &Version, destination: &Destination| {
@@ -268,9 +270,9 @@ fn add(version: &mut Version, index: Option<&Arc<KeyIndex>>, written: Written) {
     }
 }
 
-/// Iceberg v2 has no column defaults, so a default means rewriting every file. So does losing the column that a file
-/// is partitioned by, as its partition can then no longer be described. With `stored_as`, every file is read by
-/// those field ids and rewritten.
+/// A default that the shape does not state means rewriting every file. So does losing the column that a file is
+/// partitioned by, as its partition can then no longer be described. With `stored_as`, every file is read by those
+/// field ids and rewritten.
 fn reshape(
     version: &Version,
     destination: &Destination,
@@ -282,12 +284,15 @@ fn reshape(
     let files = version.files.iter().map(|(id, live)| (*id, live.clone()));
     let may_stay = defaults.is_empty() && stored_as.is_none();
     let (kept, outdated) = files.partition(|(_, it)| may_stay && shape.has_sources_of(&it.file.partition.scheme));
-    for batch in (Version { shape: stored_as.unwrap_or(shape).clone(), files: outdated }).scan(&shape.all_columns()) {
-        let (schema, mut columns, rows) = batch?.into_parts();
+    let fill = |batch: &RecordBatch| {
+        let (schema, mut columns, rows) = batch.clone().into_parts();
         for (column, value) in defaults {
             columns[*column] = take(value, &UInt32Array::from(vec![0; rows]), None)?;
         }
-        loader.push(RecordBatch::try_new(schema, columns)?)?;
+        Ok(RecordBatch::try_new(schema, columns)?)
+    };
+    for batch in (Version { shape: stored_as.unwrap_or(shape).clone(), files: outdated }).scan_to_move(!may_stay) {
+        loader.push(keeping_lineage(&batch?, fill)?)?;
     }
     let mut reshaped = Version { shape: shape.clone(), files: kept };
     add(&mut reshaped, destination.index.as_ref(), loader.finish()?.written);

@@ -143,7 +143,9 @@ impl Lease {
 
     /// For one writer.
     pub(crate) fn folders(&self) -> Folders {
-        Folders::new(self.root.clone(), self.token, self.warehouse.place.is_rest())
+        let mut folders = Folders::new(self.root.clone(), self.token, self.warehouse.place.is_rest());
+        folders.format_version = self.warehouse.format_version;
+        folders
     }
 }
 

@@ -16,7 +16,7 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::catalog::Catalog;
-use crate::format::TableMetadata;
+use crate::format::{FormatVersion, TableMetadata};
 use crate::stamp::{Grade, Stamp};
 use crate::storage;
 
@@ -31,6 +31,8 @@ pub const METADATA_SUFFIX: &str = ".metadata.json";
 const PROGRESS_SUFFIX: &str = ".progress";
 /// A layer of the checkpoint's parts.
 const LAYER_SUFFIX: &str = ".layer";
+/// A file of deletion vectors.
+const PUFFIN_SUFFIX: &str = "-deletes.puffin";
 const MARK: &str = "a11c0de5";
 const UUID_LENGTH: usize = 36;
 const MAX_FOLDER_BYTES: usize = 255;
@@ -105,8 +107,9 @@ pub struct Origin {
 impl Origin {
     pub fn of(location: &str) -> Option<Self> {
         let name = final_name(location);
-        let may_be_strict =
-            |name: &&str| [CONDEMNED_SUFFIX, PROGRESS_SUFFIX, LAYER_SUFFIX].iter().any(|it| name.ends_with(it));
+        let may_be_strict = |name: &&str| {
+            [CONDEMNED_SUFFIX, PROGRESS_SUFFIX, LAYER_SUFFIX, PUFFIN_SUFFIX].iter().any(|it| name.ends_with(it))
+        };
         let name = name.strip_suffix(STRICT_SUFFIX).filter(may_be_strict).unwrap_or(name);
         let (prefix, rest) = name.split_at(name.find(MARK)?);
         let (uuid, suffix) = rest.split_at_checked(UUID_LENGTH)?;
@@ -114,7 +117,9 @@ impl Origin {
         let stamped = suffix.strip_prefix('-').and_then(Stamp::split_off);
         let member = prefix.strip_suffix('-').and_then(|id| id.parse().ok()).map(TableId);
         let part = match suffix {
-            "-deletes.parquet" | "-m0.avro" | PROGRESS_SUFFIX | LAYER_SUFFIX => prefix.is_empty().then_some(0),
+            "-deletes.parquet" | PUFFIN_SUFFIX | "-m0.avro" | PROGRESS_SUFFIX | LAYER_SUFFIX => {
+                prefix.is_empty().then_some(0)
+            }
             METADATA_SUFFIX if prefix.is_empty() => Some(0),
             METADATA_SUFFIX | CONDEMNED_SUFFIX => numbers(prefix).then_some(0),
             ".avro" => numbers(prefix.strip_prefix("snap")?).then_some(0),
@@ -183,6 +188,8 @@ pub struct Folders {
     pub holds: Holds,
     /// The local folder for what outgrows memory while data files are written.
     pub scratch: Arc<Path>,
+    /// What published tables are written as, at least.
+    pub format_version: FormatVersion,
     /// Whether names must be those that a REST catalog's bucket takes.
     is_strict: bool,
     /// The folders that the catalog chose, by the name that each would have had under the root.
@@ -192,7 +199,8 @@ pub struct Folders {
 impl Folders {
     pub fn new(root: String, lease_token: u64, is_strict: bool) -> Self {
         let scratch = std::env::temp_dir().into();
-        Self { root, lease_token, holds: Holds::default(), scratch, is_strict, chosen: Arc::default() }
+        let (holds, format_version, chosen) = Default::default();
+        Self { root, lease_token, holds, scratch, format_version, is_strict, chosen }
     }
 
     /// As [`Catalog::reserve`]. From then on the table's files go where the catalog says.
@@ -255,6 +263,12 @@ impl Folder {
         self.hold(format_args!("data/{}-deletes.parquet", self.uuid()))
     }
 
+    /// A strict bucket takes a Puffin file only as statistics, which are among the metadata.
+    pub fn puffin_file(&self) -> Held {
+        let part = if self.is_strict { "metadata" } else { "data" };
+        self.hold(format_args!("{part}/{}{PUFFIN_SUFFIX}{}", self.uuid(), self.strict_suffix()))
+    }
+
     pub fn manifest(&self) -> Held {
         self.hold(format_args!("metadata/{}-m0.avro", self.uuid()))
     }
@@ -301,6 +315,7 @@ mod tests {
         for held in [
             &data,
             &folder.delete_file(),
+            &folder.puffin_file(),
             &folder.manifest(),
             &folder.manifest_list(9),
             &folder.metadata(7),

@@ -9,6 +9,7 @@ use iceberg::spec::{ListType, NestedField, NestedFieldRef, PrimitiveType, Schema
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use crate::conversion::Conversion;
+use crate::defaults::Defaults;
 use crate::format::PackedSchema;
 use crate::partition::{Scheme, iceberg_transform};
 
@@ -35,6 +36,7 @@ pub struct Shape {
     pub partition_path: Option<Vec<usize>>,
     pub sorted_by: Arc<[i32]>,
     pub cluster_paths: Vec<Vec<usize>>,
+    pub defaults: Defaults,
     pub conversion: Conversion,
 }
 
@@ -74,6 +76,7 @@ impl Shape {
             spec,
             field_ids,
             leaves,
+            defaults: Defaults::default(),
             conversion: Conversion::default(),
         }))
     }
@@ -97,8 +100,8 @@ impl Shape {
         self.field_ids[column]..self.field_ids[column] + count_fields(&self.spec.schema.columns[column].kind)
     }
 
-    /// A column keeps the id that it had in `earlier` if files of that time can be read as its present type.
-    /// The others get ids after `last_field_id`, which is advanced.
+    /// A column keeps the id and the default that it had in `earlier` if files of that time can be read as its present
+    /// type. The others get ids after `last_field_id`, which is advanced.
     pub fn following(spec: TableSpec, earlier: Option<&Self>, last_field_id: &mut i32) -> Result<Arc<Self>> {
         let ids = spec.schema.columns.iter().map(|column| {
             let kept = earlier.and_then(|earlier| {
@@ -112,7 +115,8 @@ impl Shape {
             })
         });
         let ids = ids.collect();
-        Self::new(spec, ids)
+        let shape = Self::new(spec, ids)?;
+        earlier.map_or(Ok(shape.clone()), |earlier| shape.with_defaults(&earlier.defaults))
     }
 
     /// The schema of batches with field ids, for the Parquet writer. It is large, so only an open file keeps it.

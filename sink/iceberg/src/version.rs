@@ -100,7 +100,7 @@ impl Version {
         let ColumnType::Decimal { .. } = kind else { return None };
         let (mut extremes, is_filled) = (Vec::new(), self.shape.conversion.chain(field).next().is_some());
         for LiveFile { file, .. } in self.files.values() {
-            let metrics = file.metrics.column(field);
+            let metrics = self.shape.metrics(file, field);
             // Another engine need not say which columns its files have.
             let lacks_it = metrics.bytes.is_none() && !is_filled && names::Origin::of(file.location()).is_some();
             if lacks_it || metrics.nulls == Some(file.rows) {
@@ -122,10 +122,13 @@ impl Version {
         self.files.values().into_group_map_by(|live| &*live.file.partition)
     }
 
+    pub fn by_partition(&self) -> impl Iterator<Item = &LiveFile> {
+        self.partitions().into_values().sorted_by_key(|files| files[0].file.id).flatten()
+    }
+
     /// Partition after partition.
     pub fn scan(&self, columns: &[usize]) -> Batches {
-        let files = self.partitions().into_values().sorted_by_key(|files| files[0].file.id).flatten();
-        let files: Vec<_> = files.map(|live| Ok((live.file.clone(), live.deleted.clone()))).collect();
+        let files: Vec<_> = self.by_partition().map(|live| Ok((live.file.clone(), live.deleted.clone()))).collect();
         files::scan(files.into_iter(), self.shape.clone(), columns)
     }
 }

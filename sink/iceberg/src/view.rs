@@ -11,8 +11,9 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::TableRecord;
-use crate::files::{self, Condition, StoredFile, read_deletes};
-use crate::format::{Snapshot, TableMetadata, Value, read_manifest, read_manifest_list};
+use crate::defaults::Defaults;
+use crate::files::{self, Condition, Puffin, StoredFile, read_deletes};
+use crate::format::{Entry, Snapshot, TableMetadata, Value, read_manifest, read_manifest_list};
 use crate::member::{MemberRecord, member_of};
 use crate::names::Holds;
 use crate::partition::{Partition, model_transform, result_type};
@@ -53,7 +54,14 @@ struct View {
 pub struct FileView {
     file: Arc<StoredFile>,
     shape: Arc<Shape>,
-    deletes: Option<Arc<PartitionDeletes>>,
+    deletes: Option<Deletes>,
+}
+
+#[derive(Clone)]
+enum Deletes {
+    Files(Arc<PartitionDeletes>),
+    /// With its Puffin file, which is read once for all the vectors that it has.
+    Vector(Arc<StoredFile>, Arc<OnceLock<Result<Puffin>>>),
 }
 
 struct PartitionDeletes {
@@ -109,9 +117,26 @@ impl TableView {
         self.0.stats
     }
 
-    /// The Iceberg field id of each column. A file that lacks one has NULL there.
+    /// The Iceberg field id of each column. A file that lacks one has [`Self::default_of`] there, or else NULL.
     pub fn field_ids(&self) -> &[i32] {
         &self.0.shape.field_ids
+    }
+
+    /// An array of one.
+    pub fn default_of(&self, column: usize) -> Option<ArrayRef> {
+        self.0.shape.default_of(column)
+    }
+
+    pub(crate) fn defaults(&self) -> &Defaults {
+        &self.0.shape.defaults
+    }
+
+    /// The same table, with only these defaults.
+    pub(crate) fn with_defaults(&self, defaults: &Defaults) -> Result<Self> {
+        let View { shape, stats, location, metadata, .. } = &*self.0;
+        let shape = Shape::new(shape.spec.clone(), shape.field_ids.clone())?.with_defaults(defaults)?;
+        let (stats, location, metadata) = (*stats, location.clone(), metadata.clone());
+        Ok(Self(Arc::new(View { shape, stats, location, metadata, files: OnceLock::new() })))
     }
 
     /// Reads the manifests the first time.
@@ -143,12 +168,20 @@ impl View {
         let manifests = snapshot.map(read_manifest_list).transpose()?.unwrap_or_default();
         let mut data = Vec::new();
         let mut deletes = HashMap::<Arc<Partition>, Vec<_>>::new();
+        let (mut vectors, mut puffins) = (HashMap::new(), HashMap::<String, Arc<OnceLock<Result<Puffin>>>>::new());
         for manifest in &manifests {
-            for entry in read_manifest(manifest, metadata, &Holds::default())? {
-                match manifest.content {
-                    ManifestContentType::Data => data.push(entry.file),
-                    ManifestContentType::Deletes => {
-                        deletes.entry(entry.file.partition.clone()).or_default().push(entry.file);
+            for Entry { file, .. } in read_manifest(manifest, metadata, &Holds::default())? {
+                match (manifest.content, &file.vector) {
+                    (ManifestContentType::Data, _) => data.push(file),
+                    (_, None) => deletes.entry(file.partition.clone()).or_default().push(file),
+                    (_, Some(vector)) => {
+                        let puffin = puffins.entry(file.location().to_owned()).or_default().clone();
+                        if vectors.insert(vector.data_file.clone(), Deletes::Vector(file.clone(), puffin)).is_some() {
+                            return Err(storage::damaged(
+                                &vector.data_file,
+                                "its snapshot has two deletion vectors for it",
+                            ));
+                        }
                     }
                 }
             }
@@ -156,8 +189,11 @@ impl View {
         let lazily =
             |(partition, files)| (partition, Arc::new(PartitionDeletes { files, by_location: OnceLock::new() }));
         let deletes: HashMap<_, _> = deletes.into_iter().map(lazily).collect();
+        // A vector has all that the position deletes of its file have.
         let view = |file: Arc<StoredFile>| FileView {
-            deletes: deletes.get(&file.partition).cloned(),
+            deletes: vectors
+                .remove(file.location())
+                .or_else(|| deletes.get(&file.partition).cloned().map(Deletes::Files)),
             shape: self.shape.clone(),
             file,
         };
@@ -200,12 +236,23 @@ impl FileView {
 
     /// The location and size of each file that [`Self::deleted`] reads.
     pub fn delete_files(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.deletes.iter().flat_map(|deletes| &deletes.files).map(|file| (file.location(), file.bytes))
+        let files = self.deletes.iter().flat_map(|deletes| match deletes {
+            Deletes::Files(deletes) => &deletes.files[..],
+            Deletes::Vector(entry, _) => std::slice::from_ref(entry),
+        });
+        files.map(|file| (file.location(), file.bytes))
     }
 
-    /// The positions of the deleted rows. The first call for a partition reads its delete files.
+    /// The positions of the deleted rows. The first call that needs a delete file or a Puffin file reads it.
     pub fn deleted(&self) -> Result<Arc<RoaringBitmap>> {
-        let Some(deletes) = &self.deletes else { return Ok(Arc::default()) };
+        let deletes = match &self.deletes {
+            None => return Ok(Arc::default()),
+            Some(Deletes::Vector(entry, puffin)) => {
+                let puffin = puffin.get_or_init(|| Puffin::read(entry.location(), entry.bytes)).clone()?;
+                return puffin.positions(entry).map(Arc::new);
+            }
+            Some(Deletes::Files(deletes)) => deletes,
+        };
         let by_location = deletes.by_location.get_or_init(|| {
             let mut all = HashMap::<String, Arc<RoaringBitmap>>::new();
             for file in &deletes.files {
@@ -222,7 +269,7 @@ impl FileView {
     pub fn column(&self, path: &[usize]) -> ColumnStats {
         let leaf = self.shape.leaves.iter().find(|leaf| leaf.path.as_deref() == Some(path));
         leaf.map_or_else(ColumnStats::default, |leaf| {
-            let metrics = self.file.metrics.column(leaf.id);
+            let metrics = self.shape.metrics(&self.file, leaf.id);
             let bound = |bytes: Option<Vec<u8>>| Value::decode(&bytes?, &leaf.kind)?.to_array(&leaf.kind);
             ColumnStats {
                 lower: bound(metrics.lower),

@@ -15,6 +15,7 @@ use crate::catalog::Catalog;
 use crate::checkpoint::{Checkpoint, Head, Record, State, Wanted};
 use crate::clock::{Clock, Reading};
 use crate::config::WarehouseConfig;
+use crate::format::FormatVersion;
 use crate::lease::{Holder, Lease};
 use crate::optimize::OptimizerSettings;
 use crate::place::Place;
@@ -28,6 +29,7 @@ pub struct Warehouse {
     pub(crate) place: Arc<Place>,
     /// The holder that was last seen on a REST catalog, and when.
     seen: Arc<Mutex<Option<(Instant, Holder)>>>,
+    pub(crate) format_version: FormatVersion,
     pub(crate) time_travel: Duration,
     pub(crate) cleanup_after: Duration,
     pub(crate) optimizer: OptimizerSettings,
@@ -41,6 +43,7 @@ impl Warehouse {
         Ok(Self {
             place: Place::of(config, folder, pipeline)?,
             seen: Arc::default(),
+            format_version: config.format_version.unwrap_or_default(),
             time_travel: config.time_travel(),
             cleanup_after: config.cleanup_after(),
             optimizer: config.optimizer(),
@@ -80,6 +83,18 @@ impl Warehouse {
         let floor = |record: Record| record.time_passed.unwrap_or(record.committed_at.min(latest));
         self.clock.correct(reading, Head::read(self, &|_| false, Wanted::None)?.map(|head| floor(head.record)));
         Ok(())
+    }
+
+    /// Refuses to write an earlier format version than the last commit did.
+    pub(crate) fn check_format_version(&self, last: &Record) -> Result<()> {
+        let (stored, asked) = (u8::from(last.table_format), u8::from(self.format_version));
+        if asked >= stored {
+            return Ok(());
+        }
+        let what = format!("the tables have Iceberg's format version {stored}, and cannot go back to {asked}");
+        Err(Error::config(what).remedy(format!(
+            "set `warehouse.format_version: {stored}`, or copy the source into another `warehouse.location`"
+        )))
     }
 
     /// Who holds the lease, if they are alive.

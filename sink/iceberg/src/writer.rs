@@ -24,6 +24,7 @@ use self::generations::Generations;
 pub use self::salvage::Loss;
 pub use self::withhold::Savepoint;
 use crate::expiry::Removed;
+use crate::format::FormatVersion;
 use crate::generation::{Contents, Generation};
 use crate::index::IndexStore;
 use crate::ledger::{Cut, Entry, replaces};
@@ -71,6 +72,7 @@ impl Writer {
             .filter(|(table, _)| is_own(**table))
             .map(|(table, it)| (*table, it.clone()))
             .collect_vec();
+        let format_version = sink.folders().format_version;
         let mut writer = Self {
             indexes: IndexStore::open(sink.index_folder().to_owned(), memory_bytes)?,
             generations: Generations::default(),
@@ -81,7 +83,8 @@ impl Writer {
             sink: sink.clone(),
         };
         entries.into_iter().try_for_each(|(table, entry)| writer.take_up(table, entry))?;
-        sink.optimizer().watch(writer.generations.values().filter_map(|it| Some((it.table, subject(it)?))).collect());
+        let subjects = writer.generations.values().filter_map(|it| Some((it.table, subject(it, format_version)?)));
+        sink.optimizer().watch(subjects.collect());
         Ok(writer)
     }
 
@@ -191,6 +194,24 @@ impl Writer {
         self.sink.ledger().fields(name).bind(spec, earlier)
     }
 
+    /// As [`Self::bind`]. From format version 3 on, the shape states those of the added columns' defaults that it can.
+    fn bind_next(
+        &self,
+        name: &str,
+        spec: TableSpec,
+        before: &Shape,
+        defaults: &[(ColumnId, ArrayRef)],
+    ) -> Result<Arc<Shape>> {
+        let stated = if self.sink.folders().format_version >= FormatVersion::V3 { defaults } else { &[] };
+        self.bind(name, spec, Some(before))?.with_added_defaults(before, stated)
+    }
+
+    /// They fail soon after a fork is given up.
+    fn stoppable(&self, batches: Batches) -> Batches {
+        let stop = self.stop.clone();
+        Box::new(batches.map(move |rows| stop.check().and(rows)))
+    }
+
     pub fn loader(&self, table: TableRef, memory_bytes: usize) -> Result<Loader> {
         Ok(Loader::new(table, self.sound(table)?.destination(), memory_bytes))
     }
@@ -275,7 +296,7 @@ impl Writer {
                 return Err(Error::recopy(format!("Iceberg cannot change the column `{name}` from {from} to {to}")));
             }
         }
-        let mut shape = self.bind(&name, spec, Some(&before.shape))?;
+        let mut shape = self.bind_next(&name, spec, &before.shape, defaults)?;
         // Otherwise all its files are rewritten here.
         if member::stored_as(&before.shape, &shape)?.is_none() {
             shape = shape.with_conversion(&before.shape.conversion);
@@ -319,7 +340,7 @@ impl Writer {
             let kept = self.generations();
             self.generations.retain(|table| kept.contains(table));
         }
-        let mut cut = Cut::default();
+        let (mut cut, format_version) = (Cut::default(), self.sink.folders().format_version);
         self.sink.optimizer().cut(&self.at_cut, |rewrites| {
             cut.took_rewrites = !rewrites.is_empty();
             let (mut rewrites, mut subjects) = (rewrites.into_iter().into_group_map_by(|it| it.table), BTreeMap::new());
@@ -329,8 +350,12 @@ impl Writer {
                     subjects.insert(table, None);
                     return;
                 };
-                cut_generation(generation, rewrites.remove(&table).unwrap_or_default(), &mut cut);
-                subjects.insert(table, subject(generation));
+                let mut rewrites = rewrites.remove(&table).unwrap_or_default();
+                if format_version >= FormatVersion::V3 {
+                    rewrites.retain(|rewrite| rewrite.keeps_row_ids(generation.current.is_withheld));
+                }
+                cut_generation(generation, rewrites, &mut cut);
+                subjects.insert(table, subject(generation, format_version));
             });
             subjects
         });
@@ -380,12 +405,13 @@ fn cut_generation(generation: &mut Generation, mut rewrites: Vec<Rewrite>, cut: 
 }
 
 /// `None` if the optimizer is to leave it alone.
-fn subject(generation: &Generation) -> Option<SealedTable> {
+fn subject(generation: &Generation, format_version: FormatVersion) -> Option<SealedTable> {
     (generation.is_published && generation.damage.is_none() && !generation.shape().is_converting()).then(|| {
         SealedTable {
             name: generation.name.clone(),
             version: generation.current.version.clone(),
             destination: generation.destination(),
+            awaits_row_ids: format_version >= FormatVersion::V3 && !generation.current.is_withheld,
         }
     })
 }
@@ -416,8 +442,7 @@ impl StoredRows for Writer {
     }
 
     fn scan(&self, table: TableRef, columns: &[usize]) -> Result<Batches> {
-        let (batches, stop) = (self.sound(table)?.current.version.scan(columns), self.stop.clone());
-        Ok(Box::new(batches.map(move |rows| stop.check().and(rows))))
+        Ok(self.stoppable(self.sound(table)?.current.version.scan(columns)))
     }
 }
 

@@ -218,3 +218,23 @@ fn a_numeric_that_partitions_is_widened_behind_a_rest_catalog() {
     }
     assert_eq!(pipeline.query("select count(*) as n from t_history")[0]["n"], 4);
 }
+
+#[test]
+fn a_table_bucket_takes_the_upgrade_to_format_version_3_its_vectors_and_a_default() {
+    let (weed, pg) = (Seaweed::start(), Postgres::with(SHOP));
+    let pipeline = weed.pipeline(&pg, "upgraded", TABLES, "");
+    pipeline.once();
+    pg.sql(TRADE);
+    pipeline.once();
+    let (copied, section) = (generations(&pipeline), weed.section("s3://warehouse", "format_version: 3", ""));
+    pipeline.configure(&format!("name: upgraded\n{TABLES}{section}"));
+    for change in [TRADE, "alter table orders add fee int default 7; delete from orders where id % 5 = 0"] {
+        pg.sql(change);
+        pipeline.once();
+        assert_exact(&pipeline);
+    }
+    assert_query_is_exact(&pipeline, &pg);
+    let state = "last = table.current_snapshot()
+result = [table.format_version, table.metadata.next_row_id - last.first_row_id - last.added_rows, table.schema().find_field('fee').initial_default]";
+    assert_eq!((pipeline.pyiceberg("orders", state), generations(&pipeline)), (json!([3, 0, 7]), copied));
+}

@@ -1,5 +1,6 @@
 //! Spark with the reference Iceberg library reads our tables, and maintains them under a running pipeline.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
@@ -161,4 +162,72 @@ fn heavy_spark_reads_every_kind_of_table_and_maintains_tables_under_a_running_pi
     daemon.sync();
     pipeline.assert_replica("orders");
     ["orders", "wide"].into_iter().for_each(|table| spark.assert_reads(&pipeline, "reference.far", table));
+}
+
+#[test]
+fn heavy_spark_finds_the_same_row_ids_after_each_rewrite_of_tables_in_format_version_3() {
+    let (pg, host) = (Postgres::with(SHOP), Postgres::builder().start());
+    catalog_database(&host);
+    let spark = Spark::start(&host);
+    // The library's own catalog checks the upgrade, the defaults and each snapshot's first row id.
+    let rest = format!("http://127.0.0.1:{}", spark.port);
+    let file = |version: u8| {
+        let tables = "{ public.orders: { partition_by: day }, public.documents: { origin: { shard: one } } }";
+        let catalog = format!("catalog: {{ type: rest, url: '{rest}' }}");
+        let warehouse = format!("{{ location: ./warehouse, recluster: false, format_version: {version}, {catalog} }}");
+        format!("name: far\ntables: {tables}\nwarehouse: {warehouse}")
+    };
+    let pipeline = pg.pipeline(&file(2));
+    pipeline.read_through(&json!({ "uri": rest }));
+    for _ in 0..2 {
+        pipeline.once();
+        pg.sql(TRADE);
+    }
+    let copied = generations(&pipeline);
+    pipeline.configure(&file(3));
+    pipeline.once();
+    pg.sql(
+        "alter table orders add fee numeric default 0, add price numeric(10,2) default -1.5, add note text default 'é',
+         add yes boolean default true; delete from orders where id % 5 = 0",
+    );
+    pipeline.once();
+    spark.assert_reads(&pipeline, "reference.far", "orders");
+
+    let lineage = || {
+        ["orders", "documents"].map(|table| {
+            let columns = "id, _row_id, _last_updated_sequence_number";
+            spark.try_sql(&format!("select {columns} from reference.far.{table} order by id")).json()
+        })
+    };
+    let call = |procedure: &str, table: &str, more: &str| {
+        spark.try_sql(&format!("call reference.system.{procedure}(table => 'far.{table}'{more})")).json();
+    };
+    let all = ", options => map('rewrite-all', 'true')";
+    for procedure in ["rewrite_manifests", "rewrite_position_delete_files", "rewrite_data_files"] {
+        let before = lineage();
+        for rows in before.iter().map(|rows| rows.as_array().unwrap()) {
+            let ids: BTreeSet<_> = rows.iter().map(|row| row["_row_id"].as_u64().unwrap()).collect();
+            assert_eq!(ids.len(), rows.len());
+        }
+        for table in ["orders", "documents"] {
+            call(procedure, table, if procedure == "rewrite_manifests" { "" } else { all });
+        }
+        pipeline.once();
+        assert_query_is_exact(&pipeline, &pg);
+        pipeline.cli(&["optimize"]).ok();
+        assert_eq!(lineage(), before, "{procedure}");
+        pg.sql(TRADE);
+        pipeline.once();
+    }
+
+    // Spark's own deletion vector is read, and replaced by one that has its rows too.
+    spark.try_sql("alter table reference.far.orders set tblproperties ('write.delete.mode' = 'merge-on-read')").json();
+    spark.try_sql("delete from reference.far.orders where id = 33").json();
+    assert_eq!(pipeline.query("select count(*) as n from orders where id = 33")[0]["n"], 0);
+    pg.sql("delete from orders where id in (33, 36)");
+    pipeline.once();
+    call("expire_snapshots", "orders", ", older_than => timestamp '2999-01-01 00:00:00'");
+    pipeline.assert_replica("orders");
+    ["orders", "documents"].into_iter().for_each(|table| spark.assert_reads(&pipeline, "reference.far", table));
+    assert_eq!(generations(&pipeline), copied);
 }

@@ -17,8 +17,12 @@ fn java(pipeline: &Pipeline, steps: &[&str]) -> Vec<String> {
 }
 
 fn clickhouse(pipeline: &Pipeline) -> String {
-    let sql =
-        format!("select concat(count(), ' ', sum(id)) from icebergLocal('{}/')", pipeline.table_folder("t").display());
+    clickhouse_query(pipeline, "select concat(count(), ' ', sum(id))")
+}
+
+/// `select` is a query of `t` without its FROM.
+pub fn clickhouse_query(pipeline: &Pipeline, select: &str) -> String {
+    let sql = format!("{select} from icebergLocal('{}/')", pipeline.table_folder("t").display());
     let mut python = guarded(installed("clickhouse-python/bin/python"));
     python.args(["-c", "import chdb, sys; print(chdb.query(sys.argv[1], 'TSV'))", &sql]);
     Process::run(python.current_dir(pipeline.folder())).ok().stdout.trim().to_owned()

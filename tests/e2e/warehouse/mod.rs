@@ -12,6 +12,7 @@ mod partitions;
 mod purge;
 mod remedies;
 mod shaped;
+mod version_3;
 
 use crate::support::{Pipeline, Postgres};
 

@@ -13,6 +13,7 @@ use iceberg::spec::{PrimitiveType, Type};
 
 use super::{Checkpoint, TableRecord, Unparsed};
 use crate::commit::retention::instants;
+use crate::defaults::Defaults;
 use crate::format::{Snapshot, TableMetadata};
 use crate::view::TableStats;
 use crate::warehouse::Warehouse;
@@ -139,6 +140,7 @@ impl<'a> History<'a> {
         let (columns, field_ids) = columns.collect::<Option<(Vec<_>, Vec<_>)>>().ok_or_else(|| {
             Error::config(format!("`{name}` then had a type that another engine gave it")).remedy("give a later time")
         })?;
+        let defaults = schema.map(|it| Defaults::of(&it, |field| column_type(&field.field_type))).unwrap_or_default();
         let schema = Arc::new(TableSchema { columns, identity: Identity::AppendOnly, unique: Vec::new() });
         let partition_by = self.record.spec.layout.partition_by.clone().filter(|by| schema.resolve(&by.column).is_ok());
         let stats = TableStats {
@@ -149,8 +151,14 @@ impl<'a> History<'a> {
             ..TableStats::default()
         };
         let spec = TableSpec { schema, layout: Layout { partition_by, ..Layout::default() } };
-        let record =
-            TableRecord { spec, field_ids, stats, snapshot_id: Some(snapshot.snapshot_id), ..self.record.clone() };
+        let record = TableRecord {
+            spec,
+            field_ids,
+            defaults,
+            stats,
+            snapshot_id: Some(snapshot.snapshot_id),
+            ..self.record.clone()
+        };
         Ok(Some(Unparsed::new(record, metadata.encode().map(Into::into))))
     }
 }

@@ -1,4 +1,4 @@
-//! The delete files of a table's current snapshot.
+//! The position delete files of a table's current snapshot, which only format version 2 writes.
 //!
 //! A snapshot writes one delete file for each partition that it deletes from, and merges into it those of that
 //! partition's delete files that are not far larger, or whose data files are mostly gone. So a partition has three or
@@ -58,6 +58,15 @@ impl DeleteFiles {
             all.0.entry(file.partition.clone()).or_default().push(DeleteFile { file: file.clone(), positions });
         }
         Ok(all)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// For a snapshot that has deletion vectors in their place.
+    pub fn take_all(&mut self) -> impl Iterator<Item = Arc<StoredFile>> {
+        self.0.drain().flat_map(|(_, files)| files).map(|it| it.file)
     }
 
     pub fn advance(&mut self, from: &Version, to: &Version, folder: &Folder) -> Result<Change> {

@@ -20,6 +20,8 @@ use crate::threads::parallel_map;
 /// A manifest with no more entries than this is always merged.
 const FEW_ENTRIES: usize = 32;
 const MAX_ENTRIES: usize = 2048;
+/// Each delete replaces an entry in one of these, which is then written again.
+const MAX_VECTORS: usize = 512;
 
 /// The data files, or the delete files, that one snapshot adds and removes.
 #[derive(Default)]
@@ -42,6 +44,12 @@ struct Manifest {
     live: Vec<Entry>,
 }
 
+impl Manifest {
+    fn lacks_row_ids(&self) -> bool {
+        self.listing.content == ManifestContentType::Data && self.listing.first_row_id.is_none()
+    }
+}
+
 #[derive(Default)]
 pub struct Manifests(Vec<Manifest>);
 
@@ -59,6 +67,20 @@ impl Manifests {
 
     pub fn listings(&self) -> Vec<&ManifestFile> {
         self.0.iter().map(|manifest| &manifest.listing).collect()
+    }
+
+    /// Whether some data files have no row ids.
+    pub fn lack_row_ids(&self) -> bool {
+        self.0.iter().any(|manifest| manifest.lacks_row_ids() && !manifest.live.is_empty())
+    }
+
+    /// Gives row ids from `next` on to the data files that have none, as readers will, and returns the id after those.
+    pub fn assign_row_ids(&mut self, mut next: u64) -> u64 {
+        for manifest in self.0.iter_mut().filter(|manifest| manifest.lacks_row_ids()) {
+            manifest.listing.first_row_id = Some(next);
+            manifest.live.iter_mut().for_each(|entry| entry.inherit_row_ids(&mut next));
+        }
+        next
     }
 
     /// A spec goes only with its column, and by then the next version has none of its files.
@@ -79,7 +101,7 @@ impl Manifests {
         let mut written = Vec::new();
         for (spec_id, entries) in self.regroup(content, change, snapshot, metadata)? {
             let spec = metadata.spec(spec_id).ok_or_else(|| Error::bug("a manifest has no partition spec"))?;
-            for entries in entries.chunks(MAX_ENTRIES) {
+            for entries in entries.chunks(max_entries(content, snapshot)) {
                 let held = folder.manifest();
                 let (bytes, listing) =
                     encode_manifest(held.location(), content, spec, entries, snapshot, metadata, shape)?;
@@ -105,8 +127,13 @@ impl Manifests {
             let spec =
                 metadata.spec_of(&file.partition.scheme).ok_or_else(|| Error::bug("a file has no partition spec"))?;
             let Snapshot { snapshot_id, sequence_number, .. } = *snapshot;
-            let entry =
-                Entry { file: file.clone(), snapshot_id, sequence_number, file_sequence_number: sequence_number };
+            let entry = Entry {
+                file: file.clone(),
+                snapshot_id,
+                sequence_number,
+                file_sequence_number: sequence_number,
+                first_row_id: None,
+            };
             fresh.entry(spec.spec_id).or_default().push((Status::Added, entry));
         }
         let removed: HashSet<_> = change.removed.iter().map(|file| file.id).collect();
@@ -123,8 +150,10 @@ impl Manifests {
         for manifest in candidates.into_iter().filter(|manifest| !manifest.live.is_empty()) {
             let (spec_id, size) = (manifest.listing.partition_spec_id, manifest.live.len());
             let gathered = fresh.get(&spec_id).map_or(0, Vec::len);
-            let is_changed = manifest.live.iter().any(is_removed);
-            let is_small = size <= gathered.max(FEW_ENTRIES) && gathered + size <= MAX_ENTRIES;
+            // One from before the upgrade may list removed files with no ids, which a reader might count among the others.
+            let is_outdated = snapshot.first_row_id.is_some() && manifest.lacks_row_ids();
+            let is_changed = is_outdated || manifest.live.iter().any(is_removed);
+            let is_small = size <= gathered.max(FEW_ENTRIES) && gathered + size <= max_entries(content, snapshot);
             if is_small && (is_changed || gathered > 0) {
                 fresh.entry(spec_id).or_default().extend(manifest.live.into_iter().filter_map(restate));
             } else if is_changed {
@@ -136,6 +165,10 @@ impl Manifests {
         rewritten.extend(fresh);
         Ok(rewritten)
     }
+}
+
+fn max_entries(content: ManifestContentType, snapshot: &Snapshot) -> usize {
+    if content == ManifestContentType::Deletes && snapshot.first_row_id.is_some() { MAX_VECTORS } else { MAX_ENTRIES }
 }
 
 /// Such a file is not listed as removed, since its partition would then keep a deleted value in an idle table for good.

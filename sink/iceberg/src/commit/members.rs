@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use alluvia_model::{Error, ErrorKind, Result, TableId};
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{cast, take};
+use arrow::compute::{cast, take_record_batch};
 use itertools::Itertools;
 
 use super::Recovered;
 use crate::member::{MemberRecord, member_of};
 use crate::names::Folder;
+use crate::row_lineage::keeping_lineage;
 use crate::shape::Shape;
 use crate::storage;
 use crate::version::Version;
@@ -84,7 +85,7 @@ fn share_out(
         })
         .collect();
     let names = owners.keys().flatten().map(|(name, _)| *name).sorted().dedup().collect_vec();
-    for rows in foreign.scan(&Vec::from_iter(0..union.field_ids.len())) {
+    for rows in foreign.scan_to_move(false) {
         let rows = rows?;
         let columns = names.iter().filter_map(|name| Some((*name, rows.column_by_name(name)?.as_string_opt::<i32>()?)));
         let mut values = columns.map(|(name, texts)| (name, texts.iter())).collect_vec();
@@ -94,7 +95,8 @@ fn share_out(
             let unowned = || storage::damaged(first.file.location(), "it has rows of an origin that its table has not");
             let table = *owners.get(&origin).ok_or_else(unowned)?;
             let shape = parts[&table.id].shape.clone();
-            let own = as_member(&rows, &picks.into(), union, &shape)?;
+            let own = take_record_batch(&rows, &UInt32Array::from(picks))?;
+            let own = keeping_lineage(&own, |rows| as_member(rows, union, &shape))?;
             let new = || {
                 let mut folder = folder.clone();
                 folder.member = Some(table.id);
@@ -112,14 +114,14 @@ fn share_out(
 }
 
 /// Some of a merged table's rows with one member's columns. They came from that member, so they fit its types.
-fn as_member(rows: &RecordBatch, picks: &UInt32Array, union: &Shape, member: &Shape) -> Result<RecordBatch> {
+fn as_member(rows: &RecordBatch, union: &Shape, member: &Shape) -> Result<RecordBatch> {
     let columns = member.field_ids.iter().zip(member.arrow.fields()).map(|(id, field)| {
         let at = union
             .field_ids
             .iter()
             .position(|other| other == id)
             .ok_or_else(|| Error::bug("a member's field is not in its table"))?;
-        Ok(cast(&take(rows.column(at), picks, None)?, field.data_type())?)
+        Ok(cast(rows.column(at), field.data_type())?)
     });
     Ok(RecordBatch::try_new(member.spec.schema.arrow(), columns.collect::<Result<_>>()?)?)
 }

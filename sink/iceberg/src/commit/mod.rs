@@ -16,6 +16,7 @@ mod relocate;
 pub mod retention;
 mod state;
 mod table;
+mod vectors;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, mpsc};

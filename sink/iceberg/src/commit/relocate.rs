@@ -1,21 +1,22 @@
 //! Makes the files of a warehouse that was moved, copied or restored a warehouse where they now are.
 //!
-//! Iceberg names files by absolute location: in metadata, manifest lists, manifests and delete files. All of those are
-//! written again under new names, and one ordinary commit makes them current. Nothing is changed or removed before
-//! that, so it can be stopped and run again, and nothing at the old place is ever touched.
+//! Iceberg names files by absolute location: in metadata, manifest lists, manifests, delete files and Puffin files.
+//! All of those are written again under new names, and one ordinary commit makes them current. Nothing is changed or
+//! removed before that, so it can be stopped and run again, and nothing at the old place is ever touched.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use alluvia_model::{Error, Micros, Result};
 use iceberg::spec::{ManifestContentType, ManifestFile};
+use itertools::Itertools;
 
 use super::checkpoint_file::CheckpointFile;
 use super::metadata_file::MetadataFile;
 use super::{Draft, land};
 use crate::catalog::Pointers;
 use crate::checkpoint::{ENGINE, Head, Record, TableRecord, Wanted};
-use crate::files::{StoredFile, read_deletes, write_deletes};
+use crate::files::{Deleted, Puffin, StoredFile, read_deletes, write_deletes, write_vectors};
 use crate::format::{
     Entry, Snapshot, Status, TableMetadata, encode_manifest, encode_manifest_list, read_manifest, read_manifest_list,
 };
@@ -177,17 +178,19 @@ fn relocate_table(
     if let Some(reserved) = reserved {
         // The catalog has its own numbering and may know these snapshots, so only the current one goes, as a new one.
         new = reserved;
+        new.upgrade(old.format_version());
         new.set_shape(&shape)?;
         new.last_column_id = new.last_column_id.max(old.last_column_id);
         new.properties = old.properties.clone();
         if let Some(current) = old.current_snapshot() {
-            let snapshot = Snapshot {
+            let mut snapshot = Snapshot {
                 snapshot_id: Snapshot::new_id(),
                 parent_snapshot_id: None,
                 sequence_number: old.last_sequence_number.max(new.last_sequence_number) + 1,
                 schema_id: Some(new.current_schema_id),
                 ..current.clone()
             };
+            snapshot.set_row_ids(new.next_row_id, old.next_row_id);
             let snapshot = relocator.snapshot(snapshot, &old, &mut new, draft)?;
             new.add_snapshot(snapshot);
         }
@@ -213,8 +216,16 @@ struct Relocator<'a> {
     /// What a location in the table's folder has before its own part, wherever the warehouse was.
     marker: String,
     shape: &'a Shape,
-    manifests: HashMap<String, ManifestFile>,
-    files: HashMap<String, Arc<StoredFile>>,
+    manifests: HashMap<Part, ManifestFile>,
+    files: HashMap<Part, Arc<StoredFile>>,
+}
+
+/// A location, with a vector's offset in its Puffin file or a manifest's first row id. An upgrade gives a manifest that
+/// id in later snapshots only.
+type Part = (String, Option<u64>);
+
+fn part_of(file: &StoredFile) -> Part {
+    (file.location().to_owned(), file.vector.as_ref().map(|vector| vector.offset))
 }
 
 impl Relocator<'_> {
@@ -242,13 +253,14 @@ impl Relocator<'_> {
     ) -> Result<Snapshot> {
         snapshot.manifest_list = self.moved(&snapshot.manifest_list);
         let listings = read_manifest_list(&snapshot)?;
+        let part = |listing: &ManifestFile| (listing.manifest_path.clone(), listing.first_row_id);
         for listing in &listings {
-            if !self.manifests.contains_key(&listing.manifest_path) {
+            if !self.manifests.contains_key(&part(listing)) {
                 let rewritten = self.manifest(listing, &snapshot, old, new, draft)?;
-                self.manifests.insert(listing.manifest_path.clone(), rewritten);
+                self.manifests.insert(part(listing), rewritten);
             }
         }
-        let listings: Vec<_> = listings.iter().map(|listing| &self.manifests[&listing.manifest_path]).collect();
+        let listings: Vec<_> = listings.iter().map(|listing| &self.manifests[&part(listing)]).collect();
         let list = self.folder.manifest_list(snapshot.snapshot_id);
         storage::write(list.location(), &encode_manifest_list(&listings, &snapshot))?;
         snapshot.manifest_list = list.location().to_owned();
@@ -265,15 +277,17 @@ impl Relocator<'_> {
         draft: &mut Draft,
     ) -> Result<ManifestFile> {
         let here = ManifestFile { manifest_path: self.moved(&listing.manifest_path), ..listing.clone() };
-        let entries = parallel_map(read_manifest(&here, old, &self.folders.holds)?, storage::REQUESTS, |entry| {
-            let location = entry.file.location().to_owned();
-            let file = self.files.get(&location).cloned().map_or_else(|| self.file(entry.file, listing.content), Ok)?;
-            Ok((location, Entry { file, ..entry }))
+        let entries = read_manifest(&here, old, &self.folders.holds)?;
+        self.vectors(&entries, draft)?;
+        let entries = parallel_map(entries, storage::REQUESTS, |entry| {
+            let part = part_of(&entry.file);
+            let file = self.files.get(&part).cloned().map_or_else(|| self.file(entry.file, listing.content), Ok)?;
+            Ok((part, Entry { file, ..entry }))
         })?;
         let mut statuses = Vec::new();
-        for (location, entry) in entries {
+        for (part, entry) in entries {
             new.add_order(&entry.file.sorted_by);
-            if self.files.insert(location, entry.file.clone()).is_none() {
+            if self.files.insert(part, entry.file.clone()).is_none() {
                 draft.data.push(entry.file.clone());
             }
             let is_added = entry.snapshot_id == listing.added_snapshot_id;
@@ -287,11 +301,37 @@ impl Relocator<'_> {
             sequence_number: listing.sequence_number,
             ..snapshot.clone()
         };
-        let (bytes, listing) =
+        let (bytes, rewritten) =
             encode_manifest(held.location(), listing.content, spec, &statuses, &adder, new, self.shape)?;
         storage::write(held.location(), &bytes)?;
         draft.metadata.push(held);
-        Ok(listing)
+        Ok(ManifestFile { first_row_id: listing.first_row_id, ..rewritten })
+    }
+
+    /// Writes again those of the entries' vectors that it has not met yet. Vectors of different Puffin files stay
+    /// apart, since some readers apply all that a file has.
+    fn vectors(&mut self, entries: &[Entry], draft: &mut Draft) -> Result<()> {
+        let unmet = entries.iter().filter_map(|entry| Some((&*entry.file, entry.file.vector.as_deref()?)));
+        let unmet = unmet.filter(|(file, _)| !self.files.contains_key(&part_of(file)));
+        let by_puffin = unmet.into_group_map_by(|(file, _)| file.location()).into_values().collect();
+        let rewritten = parallel_map(by_puffin, storage::REQUESTS, |own: Vec<_>| {
+            let (first, _): (&StoredFile, _) = own[0];
+            let puffin = Puffin::read(&self.moved(first.location()), first.bytes)?;
+            let read = own.iter().map(|(file, vector)| Ok((self.moved(&vector.data_file), puffin.positions(file)?)));
+            let (read, mut written) = (read.collect::<Result<Vec<_>>>()?, Vec::new());
+            let deleted = own.iter().zip(&read).map(|((file, _), (data_file, positions))| Deleted {
+                data_file,
+                partition: &file.partition,
+                positions,
+            });
+            let files = write_vectors(self.folder, deleted, &mut written)?;
+            Ok((own.iter().map(|(file, _)| part_of(file)).zip(files).collect_vec(), written))
+        })?;
+        for (files, written) in rewritten {
+            self.files.extend(files);
+            draft.metadata.extend(written);
+        }
+        Ok(())
     }
 
     fn file(&self, file: Arc<StoredFile>, content: ManifestContentType) -> Result<Arc<StoredFile>> {

@@ -113,9 +113,7 @@ mod tests {
             parent_snapshot_id: metadata.current_snapshot().map(|parent| parent.snapshot_id),
             sequence_number: metadata.last_sequence_number + 1,
             timestamp_ms: now_ms,
-            manifest_list: String::new(),
-            summary: Default::default(),
-            schema_id: None,
+            ..Snapshot::default()
         });
         thin(metadata, now_ms, window_ms);
     }

@@ -59,6 +59,7 @@ impl State {
             }
             None => Default::default(),
         };
+        lease.warehouse.check_format_version(&record)?;
         checkpoint.file.repair_hint()?;
         let readers = storage::readers(&folders.root);
         let names: BTreeSet<_> = record.tables.iter().chain(&record.unpublished).map(|table| &table.name).collect();
@@ -160,6 +161,7 @@ impl State {
             committed_at,
             time_passed: Some(passed),
             lease_token: self.lease.token,
+            table_format: self.folders.format_version,
             state: state.root,
             ..Record::default()
         };
@@ -179,10 +181,10 @@ impl State {
         Ok(written.into_iter().map(|table| (table.record.name.clone(), table.record.stats)).collect())
     }
 
-    /// Returns the new metadata of those that changed or have a snapshot to expire.
+    /// Returns the new metadata of those that changed, have a snapshot to expire or are to be upgraded.
     fn write_tables(&mut self, updates: Vec<Update>, changes: &mut Texts, draft: &mut Draft) -> Result<Pointers> {
         let take =
-            |update: &Update| self.tables.take(&update.name).unwrap_or_else(|| Table::new(update, &self.folders));
+            |update: &Update| self.tables.take(&update.name).unwrap_or_else(|| Table::new(update, &self.folders, true));
         let mut tables: Vec<_> = updates.iter().map(take).collect();
         let (readers, new) = (storage::readers(&self.folders.root), tables.iter_mut());
         parallel_map(new.filter(|table| table.file.location.is_none()).collect(), readers, |table: &mut Table| {
@@ -210,7 +212,7 @@ impl State {
     fn write_unpublished(&mut self, updates: Vec<Update>, changes: &mut Texts, draft: &mut Draft) -> Result<()> {
         let mut earlier = std::mem::take(&mut self.unpublished);
         for update in updates {
-            let mut table = earlier.remove(&update.table).unwrap_or_else(|| Table::new(&update, &self.folders));
+            let mut table = earlier.remove(&update.table).unwrap_or_else(|| Table::new(&update, &self.folders, false));
             let is_changed = !table.is_at(&update) || table.file.looks_published();
             if is_changed {
                 table.advance(&update, draft)?;

@@ -10,12 +10,14 @@ use super::deletes::DeleteFiles;
 use super::manifests::{Change, Manifests};
 use super::metadata_file::MetadataFile;
 use super::retention::Retention;
+use super::vectors::Vectors;
 use super::{Draft, Recovered, Update};
 use crate::checkpoint::TableRecord;
 use crate::clock::SKEW_MS;
 use crate::files::StoredFile;
-use crate::format::{Snapshot, TableMetadata, encode_manifest_list};
+use crate::format::{FormatVersion, Snapshot, TableMetadata, encode_manifest_list};
 use crate::names::Folders;
+use crate::shape::Shape;
 use crate::spread::Spread;
 use crate::version::Version;
 use crate::view::TableStats;
@@ -38,16 +40,20 @@ pub struct Table {
     version: Arc<Version>,
     manifests: Manifests,
     deletes: DeleteFiles,
+    vectors: Vectors,
+    /// The least that it is written as. Rows that are not published stay in version 2, so they get no row ids yet.
+    format_version: FormatVersion,
 }
 
 impl Table {
-    pub fn new(update: &Update, folders: &Folders) -> Self {
+    pub fn new(update: &Update, folders: &Folders, is_published: bool) -> Self {
         let shape = &update.version.shape;
         let record = TableRecord {
             name: update.name.clone(),
             table: update.table,
             spec: shape.spec.clone(),
             field_ids: shape.field_ids.clone(),
+            defaults: shape.defaults.clone(),
             metadata: String::new(),
             snapshot_id: None,
             stats: TableStats::default(),
@@ -55,13 +61,14 @@ impl Table {
             conversion: shape.conversion.clone(),
             awaits_conversion: update.awaits_conversion,
         };
-        Self::empty(record, Version::empty(shape.clone()), folders)
+        Self::empty(record, Version::empty(shape.clone()), folders, is_published)
     }
 
-    fn empty(record: TableRecord, version: Version, folders: &Folders) -> Self {
+    fn empty(record: TableRecord, version: Version, folders: &Folders, is_published: bool) -> Self {
         let file = MetadataFile::new(folders.of(&record.name));
-        let (manifests, deletes) = Default::default();
-        Self { due_ms: None, record, file, version: version.into(), manifests, deletes }
+        let (manifests, deletes, vectors) = Default::default();
+        let format_version = if is_published { folders.format_version } else { FormatVersion::V2 };
+        Self { due_ms: None, record, file, version: version.into(), manifests, deletes, vectors, format_version }
     }
 
     /// Takes the table as it is at `location`, whoever wrote that. One that cannot be used is taken as empty and
@@ -73,7 +80,7 @@ impl Table {
         is_published: bool,
     ) -> Result<(Self, Recovered)> {
         let empty = Version::empty(record.shape()?);
-        let mut table = Self::empty(record, empty, folders);
+        let mut table = Self::empty(record, empty, folders, is_published);
         let damage = match location.and_then(|location| table.read(location, folders)) {
             Err(error) if error.kind != ErrorKind::Recopy => return Err(error),
             outcome => outcome.err(),
@@ -105,7 +112,9 @@ impl Table {
         {
             return Err(storage::damaged(&location, "it is partitioned by a column that Alluvia does not write"));
         }
-        self.deletes = DeleteFiles::read(manifests.files(Deletes), &mut version)?;
+        let deletes = DeleteFiles::read(manifests.files(Deletes).filter(|it| it.vector.is_none()), &mut version)?;
+        let vectors = Vectors::read(manifests.files(Deletes).filter(|it| it.vector.is_some()), &mut version)?;
+        (self.deletes, self.vectors) = (deletes, vectors);
         (self.version, self.manifests) = (version.into(), manifests);
         (self.file.metadata, self.file.location) = (metadata, Some(location));
         self.update_record();
@@ -118,7 +127,36 @@ impl Table {
 
     pub fn schedule(&mut self, retention: &Retention, now_ms: i64) {
         let is_ahead = self.file.metadata.latest_ms() > now_ms + SKEW_MS;
-        self.due_ms = if is_ahead { Some(i64::MIN) } else { retention.next_due(&self.file.metadata) };
+        let is_due = is_ahead || self.is_upgrade_due();
+        self.due_ms = if is_due { Some(i64::MIN) } else { retention.next_due(&self.file.metadata) };
+    }
+
+    /// Another engine's upgrade leaves the position deletes and gives no row ids. A table that could not be read has no
+    /// file, and must not be written as the empty one that it is taken for.
+    fn is_upgrade_due(&self) -> bool {
+        let is_outdated = match self.file.metadata.format_version() {
+            FormatVersion::V2 => self.format_version > FormatVersion::V2,
+            FormatVersion::V3 => !self.deletes.is_empty() || self.manifests.lack_row_ids(),
+        };
+        is_outdated && self.file.location.is_some()
+    }
+
+    /// Brings it to its format version, with a snapshot of the same data files that has row ids and deletion vectors.
+    fn upgrade(&mut self, draft: &mut Draft) -> Result<()> {
+        let is_due = self.is_upgrade_due();
+        self.file.metadata.upgrade(self.format_version);
+        if !is_due {
+            return Ok(());
+        }
+        let version = self.version.clone();
+        self.set_shape(&version.shape)?;
+        self.add_snapshot(&version, true, draft)
+    }
+
+    fn set_shape(&mut self, shape: &Shape) -> Result<()> {
+        self.file.metadata.set_shape(shape)?;
+        self.manifests.drop_without_spec(&self.file.metadata);
+        Ok(())
     }
 
     /// The data files of a version that this table does not have, and that an earlier commit stored as progress.
@@ -138,12 +176,11 @@ impl Table {
 
     /// Adds the snapshots. [`Self::write`] must follow.
     pub fn advance(&mut self, update: &Update, draft: &mut Draft) -> Result<()> {
-        let metadata = &mut self.file.metadata;
-        metadata.set_shape(&update.version.shape)?;
+        self.upgrade(draft)?;
+        self.set_shape(&update.version.shape)?;
         for (name, value) in PROPERTIES {
-            metadata.properties.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+            self.file.metadata.properties.entry(name.to_owned()).or_insert_with(|| value.to_owned());
         }
-        self.manifests.drop_without_spec(metadata);
         self.add_snapshot(&update.version, false, draft)?;
         if let Some(rewritten) = &update.rewritten {
             self.add_snapshot(rewritten, true, draft)?;
@@ -155,6 +192,7 @@ impl Table {
 
     /// Expires snapshots, and writes the metadata.
     pub fn write(&mut self, retention: &Retention, keep_files: usize, draft: &mut Draft) -> Result<String> {
+        self.upgrade(draft)?;
         let pinned = draft.pins.of(&self.record.name, &self.file.metadata);
         self.file.metadata.rewind(draft.now_ms);
         retention.thin(&mut self.file.metadata, draft.now_ms, draft.passed_ms, &pinned);
@@ -179,13 +217,21 @@ impl Table {
             files.map(|live| live.file.clone()).collect()
         };
         let data = Change { added: only_in(next, &self.version), removed: only_in(&self.version, next) };
-        let deletes = self.deletes.advance(&self.version, next, &self.file.folder)?;
+        let has_row_ids = self.file.metadata.format_version() >= FormatVersion::V3;
+        let deletes = if has_row_ids {
+            let mut change = self.vectors.advance(next, &self.file.folder, &mut draft.metadata)?;
+            change.removed.extend(self.deletes.take_all());
+            change
+        } else {
+            self.deletes.advance(&self.version, next, &self.file.folder)?
+        };
         self.version = next.clone();
         let MetadataFile { metadata, folder, .. } = &mut self.file;
         let parent = metadata.current_snapshot();
         // A reader takes a snapshot's own schema, so a new schema needs a new snapshot.
         if data.is_empty()
             && deletes.is_empty()
+            && !(has_row_ids && self.manifests.lack_row_ids())
             && parent.is_some_and(|it| it.schema_id == Some(metadata.current_schema_id))
         {
             return Ok(());
@@ -201,6 +247,8 @@ impl Table {
             manifest_list: list.location().to_owned(),
             summary: BTreeMap::new(),
             schema_id: Some(metadata.current_schema_id),
+            first_row_id: metadata.next_row_id,
+            added_rows: None,
         };
         for file in &data.added {
             metadata.add_spec(&file.partition.scheme, &next.shape);
@@ -209,6 +257,11 @@ impl Table {
         for (content, change) in [(Data, &data), (Deletes, &deletes)] {
             draft.metadata.extend(self.manifests.advance(content, change, &snapshot, metadata, &next.shape, folder)?);
             draft.data.extend(change.added.iter().cloned());
+        }
+        if let Some(first) = metadata.next_row_id {
+            // A table that was lost and made anew counts from 0, yet may get files that were rewritten in the old one.
+            let unused = data.added.iter().filter_map(|file| file.stored_ids_end()).fold(first, u64::max);
+            snapshot.set_row_ids(Some(first), Some(self.manifests.assign_row_ids(unused)));
         }
         storage::write(list.location(), &encode_manifest_list(&self.manifests.listings(), &snapshot))?;
         draft.metadata.push(list);
@@ -220,6 +273,7 @@ impl Table {
     fn update_record(&mut self) {
         let (version, record) = (&self.version, &mut self.record);
         (record.spec, record.field_ids) = (version.shape.spec.clone(), version.shape.field_ids.clone());
+        record.defaults.clone_from(&version.shape.defaults);
         record.conversion.clone_from(&version.shape.conversion);
         record.metadata = self.file.location.clone().unwrap_or_default();
         record.snapshot_id = self.file.metadata.current_snapshot().map(|snapshot| snapshot.snapshot_id);
@@ -228,7 +282,7 @@ impl Table {
             rows: version.rows(),
             data_files: data.files,
             delete_files: deletes.files,
-            bytes: data.bytes + deletes.bytes,
+            bytes: data.bytes + deletes.bytes - deletes.vector_bytes + self.vectors.bytes(),
             clustering_depth: clustering::depth(version),
             spread: Spread::of(version),
             recluster_bytes: 0,
@@ -240,15 +294,23 @@ impl Table {
 struct Totals {
     files: u64,
     rows: u64,
+    /// A deletion vector counts without the rest of its Puffin file, as it does for other engines.
     bytes: u64,
+    vectors: u64,
+    vector_bytes: u64,
 }
 
 impl Totals {
     fn of<'a>(files: impl IntoIterator<Item = &'a Arc<StoredFile>>) -> Self {
-        files.into_iter().fold(Self::default(), |sum, file| Self {
-            files: sum.files + 1,
-            rows: sum.rows + file.rows,
-            bytes: sum.bytes + file.bytes,
+        files.into_iter().fold(Self::default(), |sum, file| {
+            let length = file.vector.as_ref().map(|vector| vector.length);
+            Self {
+                files: sum.files + 1,
+                rows: sum.rows + file.rows,
+                bytes: sum.bytes + length.unwrap_or(file.bytes),
+                vectors: sum.vectors + u64::from(length.is_some()),
+                vector_bytes: sum.vector_bytes + length.unwrap_or(0),
+            }
         })
     }
 }
@@ -273,11 +335,13 @@ fn summarize(
         ("added-data-files", added.files),
         ("added-records", added.rows),
         ("added-delete-files", added_deletes.files),
+        ("added-dvs", added_deletes.vectors),
         ("added-position-deletes", added_deletes.rows),
         ("added-files-size", added.bytes + added_deletes.bytes),
         ("deleted-data-files", removed.files),
         ("deleted-records", removed.rows),
         ("removed-delete-files", removed_deletes.files),
+        ("removed-dvs", removed_deletes.vectors),
         ("removed-position-deletes", removed_deletes.rows),
         ("removed-files-size", removed.bytes + removed_deletes.bytes),
     ];

@@ -72,7 +72,8 @@ pub fn write_deletes(
         (PATH_FIELD_ID, ColumnMetrics { lower: path(deletes.first()), upper: path(deletes.last()), ..counts.clone() }),
         (POSITION_FIELD_ID, ColumnMetrics { lower: position(least), upper: position(greatest), ..counts }),
     ]);
-    Ok(StoredFile { id: FileId::next(), held, rows, bytes, partition, sorted_by: Arc::default(), metrics })
+    let (sorted_by, vector, lineage) = Default::default();
+    Ok(StoredFile { id: FileId::next(), held, rows, bytes, partition, sorted_by, metrics, vector, lineage })
 }
 
 /// The deleted positions, by the location of their data file.

@@ -1,9 +1,10 @@
-//! A table's Parquet files.
+//! A table's Parquet files, and its Puffin files of deletion vectors.
 
 mod checksums;
 mod deletes;
 mod examine;
 mod large;
+mod puffin;
 mod read;
 mod sink;
 mod source;
@@ -11,12 +12,13 @@ mod tuning;
 mod wide;
 mod write;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub use checksums::{Checksums, footer_start};
 pub use deletes::{read_deletes, write_deletes};
 pub use examine::{Condition, examine};
+pub use puffin::{Deleted, Puffin, Vector, write_vectors};
 pub use read::{READ_BATCH_BYTES, open_rows, read_rows, scan};
 use roaring::RoaringBitmap;
 pub use tuning::{FileEstimate, SHAPED_FROM_ROWS};
@@ -25,6 +27,7 @@ pub use write::DataWriter;
 use crate::format::Metrics;
 use crate::names::Held;
 use crate::partition::Partition;
+use crate::row_lineage::Lineage;
 
 /// A file with more rows is not read, so that two files' positions together fit in 32 bits.
 pub const MAX_READ_ROWS: u64 = i32::MAX as u64;
@@ -40,7 +43,7 @@ impl FileId {
     }
 }
 
-/// A data file or a delete file. Neither changes once it is written.
+/// A data file, a delete file or a deletion vector. None changes once it is written.
 pub struct StoredFile {
     pub id: FileId,
     pub held: Held,
@@ -50,6 +53,10 @@ pub struct StoredFile {
     /// The field ids that its rows ascend by.
     pub sorted_by: Arc<[i32]>,
     pub metrics: Metrics,
+    /// Of a deletion vector, whose location and bytes are those of the Puffin file that it shares with others.
+    pub vector: Option<Box<Vector>>,
+    /// Of a data file, from the commit that publishes it in format version 3.
+    pub lineage: OnceLock<Lineage>,
 }
 
 impl StoredFile {

@@ -74,7 +74,8 @@ pub fn open_rows(file: &Arc<StoredFile>, shape: &Shape, columns: &[usize], wante
                 Fill::Field(earlier) => root = root_of(*earlier, name),
             }
         }
-        Ok(root.map_or(Place::Absent, |at| Place::Stored { at, is_filled }))
+        let absent = || shape.default_of(*column).map_or(Place::Absent, Place::Default);
+        Ok(root.map_or_else(absent, |at| Place::Stored { at, is_filled }))
     };
     let schema = Arc::new(shape.arrow.project(columns)?);
     let mut places: Vec<Place> = columns.iter().map(find).try_collect()?;

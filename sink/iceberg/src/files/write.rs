@@ -180,6 +180,8 @@ impl DataWriter {
             bytes,
             partition,
             sorted_by,
+            vector: None,
+            lineage: Default::default(),
         })
     }
 }

@@ -4,6 +4,9 @@
 //! files that have left and the positions deleted since, plus the live rows of files that have come. That is an
 //! equation of multisets, and holds whatever lay between: updates, a rewrite, a truncation or a new generation. Both
 //! sides are read with the present columns and then cancelled by value, so a row that only moved is not sent.
+//!
+//! A column that is added with a stated default changes every row and no file. Then all the earlier rows are removed,
+//! with NULL there as a target has them, and all the present ones are added.
 
 use std::sync::Arc;
 
@@ -26,7 +29,7 @@ use crate::write::{CHUNK_BYTES, CHUNK_ROWS};
 pub struct Mark {
     pub snapshot: Option<i64>,
     last_field: i32,
-    /// A digest of the key, and of the ids and names of the columns.
+    /// A digest of the key, and of the ids, names and defaults of the columns.
     columns: u64,
 }
 
@@ -53,6 +56,8 @@ pub struct Diff {
     mark: Mark,
     /// `None` if the earlier state is of no use.
     legs: Option<Vec<Leg>>,
+    /// A snapshot all of whose rows are removed before the legs, and the table as that is to be read.
+    outdated: Option<(i64, TableView)>,
 }
 
 /// The positions of the columns that no two rows share, if there are such. They may hold NULL.
@@ -76,8 +81,15 @@ impl Diff {
         let snapshot = metadata.current_snapshot().map(|snapshot| snapshot.snapshot_id);
         let mark = Mark { snapshot, last_field, columns: columns_digest(&view, last_field) };
         let from = from.filter(|from| from.columns == columns_digest(&view, from.last_field));
-        let legs = from.and_then(|from| route::legs(&metadata, from.snapshot?));
-        Ok(Self { view, memory: memory.clone(), mark, legs })
+        let (mut legs, mut outdated) = (from.and_then(|from| route::legs(&metadata, from.snapshot?)), None);
+        if let Some(Mark { snapshot: Some(earlier), last_field, .. }) = from.filter(|_| legs.is_some()) {
+            let known = view.defaults().up_to(last_field);
+            if known.len() < view.defaults().len() {
+                legs = Some(snapshot.map(|to| (None, to)).into_iter().collect());
+                outdated = Some((earlier, view.with_defaults(&known)?));
+            }
+        }
+        Ok(Self { view, memory: memory.clone(), mark, legs, outdated })
     }
 
     pub fn spec(&self) -> &TableSpec {
@@ -102,12 +114,13 @@ impl Diff {
     /// Returns the diff from no rows at all, for a target that cannot build on what it has.
     #[must_use]
     pub fn whole(&self) -> Self {
-        Self { legs: None, ..self.clone() }
+        Self { legs: None, outdated: None, ..self.clone() }
     }
 
     /// Returns the snapshots that the diff reads.
     pub fn snapshots(&self) -> impl Iterator<Item = i64> {
-        self.legs.iter().flatten().flat_map(|(from, to)| [*from, Some(*to)]).chain([self.mark.snapshot]).flatten()
+        let ends = [self.outdated.as_ref().map(|(snapshot, _)| *snapshot), self.mark.snapshot];
+        self.legs.iter().flatten().flat_map(|(from, to)| [*from, Some(*to)]).chain(ends).flatten()
     }
 
     /// Visits the rows that differ. In a table with no [`row_key`], each stands for one copy of its row.
@@ -153,7 +166,9 @@ impl Diff {
     pub(super) fn pieces(&self) -> Result<Vec<Piece>> {
         let whole = || self.mark.snapshot.map(|to| (None, to)).into_iter().collect();
         let legs = self.legs.clone().unwrap_or_else(whole);
-        legs.into_iter().map(|leg| route::pieces(&self.view, leg)).flatten_ok().collect()
+        let outdated = self.outdated.as_ref().map(|(snapshot, view)| view.files_at(Some(*snapshot))).transpose()?;
+        let removed = outdated.iter().flat_map(|files| files.iter()).map(|file| Piece::live(file, false));
+        removed.chain(legs.into_iter().map(|leg| route::pieces(&self.view, leg)).flatten_ok()).collect()
     }
 }
 
@@ -173,7 +188,10 @@ fn columns_digest(view: &TableView, last_field: i32) -> u64 {
     let columns = ids.iter().zip(&schema.columns).filter(|(id, _)| **id <= last_field);
     let columns: Vec<_> = columns.map(|(id, column)| (id, &column.name)).sorted().collect();
     let key: Vec<_> = row_key(schema).into_iter().flatten().map(|at| ids[at]).collect();
-    xxh3_64(serde_json::json!([key, columns]).to_string().as_bytes())
+    let (mut all, defaults) = (serde_json::json!([key, columns]).to_string(), view.defaults().up_to(last_field));
+    // A table that becomes a merged one loses its defaults. Targets have digests of tables with none stored.
+    all.extend((!defaults.is_empty()).then(|| serde_json::json!(defaults).to_string()));
+    xxh3_64(all.as_bytes())
 }
 
 /// Rows as bytes that are equal when the rows are.

@@ -44,7 +44,7 @@ fn is_large_rewrite(snapshot: &Snapshot) -> bool {
     snapshot.summary.get("operation").is_some_and(|it| it == "replace") && rows > Some(FEW_REWRITTEN_ROWS)
 }
 
-/// Reads the delete files only of partitions that have changed.
+/// Reads the deleted positions only of files whose delete files or deletion vector have changed.
 pub fn pieces(view: &TableView, (from, to): Leg) -> Result<Vec<Piece>> {
     let (before, after) = (view.files_at(from)?, view.files_at(Some(to))?);
     let mut gone: HashMap<&str, &FileView> = before.iter().map(|file| (file.path(), file)).collect();

@@ -11,7 +11,7 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 use crate::Effort;
-use crate::tests::{Row, Site, TABLE, batch, keyed_spec, rows_of, spec};
+use crate::tests::{Row, Site, TABLE, VERSION_3, batch, keyed_spec, rows_of, spec};
 
 fn unique_spec() -> TableSpec {
     changed(keyed_spec(), |schema| schema.unique = vec![vec![ColumnId(1)]])
@@ -39,10 +39,15 @@ fn changes(diff: &Diff) -> Vec<(Side, Row)> {
 
 #[test]
 fn a_follower_of_random_changes_and_rewrites_gets_each_changed_key_once_and_no_other() {
-    let (site, mut random) = (Site::new(""), StdRng::seed_from_u64(1));
-    let (mut writer, pin) = (site.with_table(unique_spec(), &[]), site.warehouse.pin());
+    let (mut site, mut random) = (Site::new(""), StdRng::seed_from_u64(1));
+    let (mut writer, mut pin) = (site.with_table(unique_spec(), &[]), site.warehouse.pin());
     let (mut copy, mut mark) = (BTreeMap::<i64, Row>::new(), diff(&site, None).mark());
-    for round in 0..8 {
+    for round in 0..12 {
+        if round == 7 {
+            drop(writer);
+            site = site.restart(VERSION_3);
+            (writer, pin) = (site.open(), site.warehouse.pin());
+        }
         pin.keep_only(mark.snapshot);
         for _ in 0..random.random_range(1..4) {
             let mut row = |id| (id, [id, random.random_range(0..2), random.random_range(0..2)]);
@@ -51,7 +56,7 @@ fn a_follower_of_random_changes_and_rewrites_gets_each_changed_key_once_and_no_o
             writer.change(&upserts.into_values().collect::<Vec<_>>(), &deleted).commit();
         }
         match round {
-            2 | 3 => writer.optimize(Effort::Full),
+            2 | 3 | 9 => writer.optimize(Effort::Full),
             5 => {
                 writer.truncate(TABLE).unwrap();
                 writer.change(&[[1, 1, 1]], &[]).commit();

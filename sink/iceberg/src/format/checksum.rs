@@ -31,7 +31,7 @@ pub fn resembles(bytes: Option<&[u8]>, mark: &[u8]) -> bool {
     start.is_some_and(|start| start.iter().zip(mark).filter(|(found, own)| found != own).count() <= 1)
 }
 
-fn verify(location: &str, file: &[u8], digits_at: usize) -> Result<()> {
+pub fn verify(location: &str, file: &[u8], digits_at: usize) -> Result<()> {
     match file.split_at_checked(digits_at).and_then(|(before, rest)| Some((before, rest.split_at_checked(DIGITS)?))) {
         Some((before, (stored, after))) if stored == digits(before, after).as_bytes() => Ok(()),
         _ => Err(storage::damaged(location, "it does not match its checksum")),

@@ -10,10 +10,11 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use super::avro::{self, Encoder, optional, record, required};
-use super::{Metrics, Snapshot, Spec, TableMetadata, Value};
-use crate::files::{FileId, MAX_READ_ROWS, StoredFile};
+use super::{FormatVersion, Metrics, Snapshot, Spec, TableMetadata, Value};
+use crate::files::{FileId, MAX_READ_ROWS, StoredFile, Vector};
 use crate::names::{Holds, Origin};
 use crate::partition::{Partition, result_type};
+use crate::row_lineage::Lineage;
 use crate::shape::Shape;
 use crate::storage;
 
@@ -31,6 +32,17 @@ pub struct Entry {
     pub snapshot_id: i64,
     pub sequence_number: i64,
     pub file_sequence_number: i64,
+    /// Of a data file in format version 3, once a manifest list has given it one.
+    pub first_row_id: Option<u64>,
+}
+
+impl Entry {
+    /// Takes its rows' ids from `next` unless it has them, and tells the file what its rows inherit.
+    pub fn inherit_row_ids(&mut self, next: &mut u64) {
+        let first_row_id =
+            *self.first_row_id.get_or_insert_with(|| std::mem::replace(next, next.saturating_add(self.file.rows)));
+        self.file.lineage.get_or_init(|| Lineage { first_row_id, sequence_number: self.sequence_number });
+    }
 }
 
 /// Encodes entries that have one content and one spec, and describes the result for the manifest list.
@@ -46,13 +58,16 @@ pub fn encode_manifest(
     let kinds = spec.fields.iter().map(|field| Some(result_type(field.transform, &shape.leaf(field.source_id)?.kind)));
     let kinds = kinds.collect::<Option<Vec<_>>>().ok_or_else(|| Error::bug("a file's partition has no column"))?;
     let (mut out, no_metrics) = (Encoder::default(), Metrics::new(&[]));
-    for (status, Entry { file, snapshot_id, sequence_number, file_sequence_number }) in entries {
+    let is_v3 = snapshot.first_row_id.is_some() || entries.iter().any(|(_, entry)| entry.file.vector.is_some());
+    for (status, Entry { file, snapshot_id, sequence_number, file_sequence_number, first_row_id }) in entries {
         let snapshot_id = if *status == Status::Deleted { snapshot.snapshot_id } else { *snapshot_id };
         out.long(*status as i64);
         for number in [snapshot_id, *sequence_number, *file_sequence_number] {
             out.optional(Some(number), Encoder::long);
         }
-        out.long(content as i64).bytes(file.location().as_bytes()).bytes(b"PARQUET");
+        let vector = file.vector.as_deref();
+        let format = if vector.is_some() { "PUFFIN" } else { "PARQUET" };
+        out.long(content as i64).bytes(file.location().as_bytes()).bytes(format.as_bytes());
         for (value, kind) in file.partition.values.iter().zip(&kinds) {
             out.optional(value.as_ref(), |out, value| encode_partition_value(out, value, kind));
         }
@@ -60,16 +75,22 @@ pub fn encode_manifest(
         let metrics = if *status == Status::Deleted { &no_metrics } else { &file.metrics };
         out.count(file.rows).count(file.bytes).raw(metrics.encoded());
         out.optional(metadata.order_id(&file.sorted_by).filter(|id| *id != 0), Encoder::long);
+        if is_v3 {
+            out.optional(*first_row_id, Encoder::count)
+                .optional(vector, |out, vector| out.bytes(vector.data_file.as_bytes()))
+                .optional(vector.map(|vector| vector.offset), Encoder::count)
+                .optional(vector.map(|vector| vector.length), Encoder::count);
+        }
     }
     let header = [
         ("schema", json!(metadata.current_schema()).to_string()),
         ("schema-id", metadata.current_schema_id.to_string()),
         ("partition-spec", json!(spec.fields).to_string()),
         ("partition-spec-id", spec.spec_id.to_string()),
-        ("format-version", "2".to_owned()),
+        ("format-version", if is_v3 { "3" } else { "2" }.to_owned()),
         ("content", content.to_string()),
     ];
-    let bytes = out.into_file(entries.len(), &avro_schema(spec, &kinds), &header);
+    let bytes = out.into_file(entries.len(), &avro_schema(spec, &kinds, is_v3), &header);
 
     let having = |status| entries.iter().filter(move |entry| entry.0 == status).map(|(_, entry)| entry);
     let files = |status| Some(having(status).count() as u32);
@@ -136,7 +157,7 @@ fn decode_partition_value(value: &Avro) -> Option<Value> {
     })
 }
 
-fn avro_schema(spec: &Spec, kinds: &[ColumnType]) -> Json {
+fn avro_schema(spec: &Spec, kinds: &[ColumnType], is_v3: bool) -> Json {
     let partition = spec.fields.iter().zip(kinds).map(|(field, kind)| {
         let kind = match kind {
             ColumnType::Long => json!("long"),
@@ -163,6 +184,14 @@ fn avro_schema(spec: &Spec, kinds: &[ColumnType]) -> Json {
     ];
     data_file.extend(Metrics::avro_fields());
     data_file.push(optional(140, "sort_order_id", "int"));
+    if is_v3 {
+        data_file.extend([
+            optional(142, "first_row_id", "long"),
+            optional(143, "referenced_data_file", "string"),
+            optional(144, "content_offset", "long"),
+            optional(145, "content_size_in_bytes", "long"),
+        ]);
+    }
     let entry = vec![
         required(0, "status", "int"),
         optional(1, "snapshot_id", "long"),
@@ -173,19 +202,38 @@ fn avro_schema(spec: &Spec, kinds: &[ColumnType]) -> Json {
     record("manifest_entry", entry)
 }
 
-/// The live entries. Equality deletes, and files that are not Parquet, are an error.
+fn unsigned(record: &Avro, name: &str) -> Option<u64> {
+    avro::number(record, name)?.try_into().ok()
+}
+
+fn decode_vector(file: &Avro) -> Option<Vector> {
+    Some(Vector {
+        data_file: avro::text(file, "referenced_data_file")?.to_owned(),
+        offset: unsigned(file, "content_offset")?,
+        length: unsigned(file, "content_size_in_bytes")?,
+    })
+}
+
+/// The live entries. Equality deletes, and files that are neither Parquet nor deletion vectors, are an error.
 pub fn read_manifest(listing: &ManifestFile, metadata: &TableMetadata, holds: &Holds) -> Result<Vec<Entry>> {
     let location = &listing.manifest_path;
     let spec = metadata.spec(listing.partition_spec_id);
     let scheme = spec.ok_or_else(|| storage::damaged(location, "its partition spec is gone"))?.scheme();
     let mut partitions = HashSet::<Arc<Partition>>::new();
+    let may_have_vectors =
+        listing.content == ManifestContentType::Deletes && metadata.format_version() >= FormatVersion::V3;
     let entries = avro::read_records(location, |entry| {
         if avro::number(entry, "status")? == Status::Deleted as i64 {
             return Some(None);
         }
         let file = avro::field(entry, "data_file")?;
-        let is_parquet = avro::text(file, "file_format")?.eq_ignore_ascii_case("parquet");
-        if !is_parquet || avro::number(file, "content").unwrap_or(0) != listing.content as i64 {
+        let vector = match avro::text(file, "file_format")? {
+            format if format.eq_ignore_ascii_case("parquet") => None,
+            format if format.eq_ignore_ascii_case("puffin") && may_have_vectors => Some(decode_vector(file)?.into()),
+            _ => return None,
+        };
+        let first_row_id = listing.first_row_id.and(unsigned(file, "first_row_id"));
+        if avro::number(file, "content").unwrap_or(0) != listing.content as i64 {
             return None;
         }
         let Avro::Record(values) = avro::field(file, "partition")? else { return None };
@@ -202,20 +250,26 @@ pub fn read_manifest(listing: &ManifestFile, metadata: &TableMetadata, holds: &H
         let file = StoredFile {
             id: FileId::next(),
             held,
-            rows: u64::try_from(avro::number(file, "record_count")?).ok().filter(|rows| *rows <= MAX_READ_ROWS)?,
-            bytes: avro::number(file, "file_size_in_bytes")?.try_into().ok()?,
+            rows: unsigned(file, "record_count").filter(|rows| *rows <= MAX_READ_ROWS)?,
+            bytes: unsigned(file, "file_size_in_bytes")?,
             partition,
             sorted_by: metadata.sorted_by(order_id.unwrap_or(0)),
             metrics: Metrics::from_manifest(file),
+            vector,
+            lineage: Default::default(),
         };
         Some(Some(Entry {
             file: Arc::new(file),
             snapshot_id: avro::number(entry, "snapshot_id").unwrap_or(listing.added_snapshot_id),
             sequence_number: avro::number(entry, "sequence_number").unwrap_or(listing.sequence_number),
             file_sequence_number: avro::number(entry, "file_sequence_number").unwrap_or(listing.sequence_number),
+            first_row_id,
         }))
     })?;
-    let entries: Vec<_> = entries.into_iter().flatten().collect();
+    let mut entries: Vec<_> = entries.into_iter().flatten().collect();
+    if let Some(mut next) = listing.first_row_id.filter(|_| listing.content == ManifestContentType::Data) {
+        entries.iter_mut().for_each(|entry| entry.inherit_row_ids(&mut next));
+    }
     // Avro cut short between two blocks is still Avro.
     let listed = listing.added_files_count.zip(listing.existing_files_count).map(|(added, kept)| added + kept);
     if listed.is_some_and(|listed| listed as usize != entries.len()) {

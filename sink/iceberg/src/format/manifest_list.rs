@@ -10,7 +10,8 @@ use crate::storage;
 
 pub fn read_manifest_list(snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
     let location = &snapshot.manifest_list;
-    let list = ManifestList::parse_with_version(&avro::read_file(location)?, FormatVersion::V2);
+    // Version 3 only adds an optional field.
+    let list = ManifestList::parse_with_version(&avro::read_file(location)?, FormatVersion::V3);
     Ok(list.map_err(|error| storage::damaged(location, error))?.consume_entries().into_iter().collect())
 }
 
@@ -34,24 +35,28 @@ pub fn encode_manifest_list(manifests: &[&ManifestFile], snapshot: &Snapshot) ->
                     .optional(summary.upper_bound.as_ref(), |out, bound| out.bytes(bound))
             })
         });
+        if snapshot.first_row_id.is_some() {
+            out.optional(manifest.first_row_id, Encoder::count);
+        }
     }
-    let header = [
+    let mut header = vec![
         ("snapshot-id", snapshot.snapshot_id.to_string()),
         ("parent-snapshot-id", json!(snapshot.parent_snapshot_id).to_string()),
         ("sequence-number", snapshot.sequence_number.to_string()),
-        ("format-version", "2".to_owned()),
+        ("format-version", if snapshot.first_row_id.is_some() { "3" } else { "2" }.to_owned()),
     ];
-    out.into_file(manifests.len(), &avro_schema(), &header)
+    header.extend(snapshot.first_row_id.map(|id| ("first-row-id", id.to_string())));
+    out.into_file(manifests.len(), &avro_schema(snapshot.first_row_id.is_some()), &header)
 }
 
-fn avro_schema() -> Json {
+fn avro_schema(has_row_ids: bool) -> Json {
     let summary = vec![
         required(509, "contains_null", "boolean"),
         optional(518, "contains_nan", "boolean"),
         optional(510, "lower_bound", "bytes"),
         optional(511, "upper_bound", "bytes"),
     ];
-    let fields = vec![
+    let mut fields = vec![
         required(500, "manifest_path", "string"),
         required(501, "manifest_length", "long"),
         required(502, "partition_spec_id", "int"),
@@ -67,5 +72,6 @@ fn avro_schema() -> Json {
         required(514, "deleted_rows_count", "long"),
         optional(507, "partitions", json!({ "type": "array", "element-id": 508, "items": record("r508", summary) })),
     ];
+    fields.extend(has_row_ids.then(|| optional(520, "first_row_id", "long")));
     record("manifest_file", fields)
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
 use super::avro::valid_name;
-use super::{PackedSchema, checksum};
+use super::{FormatVersion, PackedSchema, checksum};
 use crate::names::is_layer;
 use crate::partition::Scheme;
 use crate::shape::Shape;
@@ -27,6 +27,9 @@ pub struct TableMetadata {
     table_uuid: String,
     location: String,
     pub last_sequence_number: i64,
+    /// From format version 3 on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_row_id: Option<u64>,
     pub last_updated_ms: i64,
     pub last_column_id: i32,
     schemas: Vec<PackedSchema>,
@@ -55,7 +58,7 @@ pub struct Spec {
     pub fields: Vec<PartitionField>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Snapshot {
     pub snapshot_id: i64,
@@ -67,6 +70,11 @@ pub struct Snapshot {
     pub summary: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema_id: Option<i32>,
+    /// With `added_rows`, the row ids that it gives out. One that was made in format version 2 has neither.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_row_id: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub added_rows: Option<u64>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -86,6 +94,17 @@ struct Superseded {
 impl Snapshot {
     pub fn new_id() -> i64 {
         (uuid::Uuid::new_v4().as_u64_pair().1 << 2 >> 1).cast_signed()
+    }
+
+    /// The row id after those that it gives out.
+    pub fn row_ids_end(&self) -> Option<u64> {
+        Some(self.first_row_id?.saturating_add(self.added_rows.unwrap_or(0)))
+    }
+
+    /// Has it give out the row ids from a table's next one up to `end`, unless that table has no row ids.
+    pub fn set_row_ids(&mut self, next_row_id: Option<u64>, end: Option<u64>) {
+        self.first_row_id = next_row_id;
+        self.added_rows = next_row_id.map(|first| end.unwrap_or(0).saturating_sub(first));
     }
 }
 
@@ -115,9 +134,12 @@ impl TableMetadata {
         checksum::verify_json(location, bytes)?;
         let mut metadata: Self = serde_json::from_slice(bytes).map_err(|error| storage::damaged(location, error))?;
         metadata.unknown.remove(checksum::JSON_KEY);
-        if metadata.format_version != 2 {
-            return Err(storage::damaged(location, "it is not of Iceberg's format version 2"));
-        }
+        let version = FormatVersion::of(metadata.format_version)
+            .ok_or_else(|| storage::damaged(location, "it is not of Iceberg's format version 2 or 3"))?;
+        // No id may be given out twice, even if a catalog leaves the next one out.
+        let ends = metadata.snapshots.iter().filter_map(Snapshot::row_ids_end);
+        let next_row_id = ends.fold(metadata.next_row_id.unwrap_or(0), u64::max);
+        metadata.next_row_id = (version >= FormatVersion::V3).then_some(next_row_id);
         metadata.snapshots.sort_by_key(|snapshot| snapshot.sequence_number);
         // Where other libraries expire a snapshot, they also cut the log before it. Ours were all current in their turn.
         let first = metadata.snapshot_log.first().map(|it| it.snapshot_id);
@@ -130,6 +152,18 @@ impl TableMetadata {
             cut.map(|it| BecameCurrent { snapshot_id: it.snapshot_id, timestamp_ms: it.timestamp_ms }).collect();
         metadata.snapshot_log.splice(..0, cut);
         Ok(metadata)
+    }
+
+    pub fn format_version(&self) -> FormatVersion {
+        FormatVersion::of(self.format_version).unwrap_or_default()
+    }
+
+    /// A table that has a later version keeps it. The snapshots stay as they are.
+    pub fn upgrade(&mut self, version: FormatVersion) {
+        if version > self.format_version() {
+            self.format_version = version.into();
+            self.next_row_id.get_or_insert(0);
+        }
     }
 
     pub fn uuid(&self) -> &str {
@@ -284,6 +318,7 @@ impl TableMetadata {
     pub fn add_snapshot(&mut self, snapshot: Snapshot) {
         let Snapshot { snapshot_id, timestamp_ms, .. } = snapshot;
         self.last_sequence_number = snapshot.sequence_number;
+        self.next_row_id = self.next_row_id.max(snapshot.row_ids_end());
         self.current_snapshot_id = Some(snapshot_id);
         self.refs.insert(MAIN.to_owned(), json!({ "snapshot-id": snapshot_id, "type": "branch" }));
         self.snapshot_log.push(BecameCurrent { snapshot_id, timestamp_ms });

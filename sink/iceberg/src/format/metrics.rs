@@ -15,6 +15,8 @@ const MAPS: [(&str, i32, i32, i32); 6] = [
     ("upper_bounds", 128, 129, 130),
 ];
 const COUNT_MAPS: usize = 4;
+/// Greater ids are Iceberg's own, such as those of row lineage.
+const MAX_FIELD_ID: i32 = i32::MAX - 200;
 
 /// Bounds are in Iceberg's single-value form. They leave out NULL and NaN.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -80,11 +82,11 @@ impl Metrics {
         ColumnMetrics { bytes, values, nulls, nans, lower, upper }
     }
 
-    /// The columns that the file stores.
+    /// The table's columns that the file stores.
     pub fn field_ids(&self) -> impl Iterator<Item = i32> {
         let mut input = Decoder(&self.0);
         let (_is_present, sizes) = (input.long(), input.long());
-        (0..sizes).map(move |_| (input.long() as i32, input.long()).0)
+        (0..sizes).map(move |_| (input.long() as i32, input.long()).0).filter(|id| *id <= MAX_FIELD_ID)
     }
 
     /// The memory that it takes.

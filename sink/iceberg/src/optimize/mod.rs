@@ -60,6 +60,14 @@ pub struct SealedTable {
     pub name: String,
     pub version: Arc<Version>,
     pub destination: Destination,
+    /// A commit is about to give row ids to those of its files that have none. They are not rewritten before that.
+    pub awaits_row_ids: bool,
+}
+
+impl SealedTable {
+    fn has_unnumbered_files(&self) -> bool {
+        self.awaits_row_ids && self.version.files.values().any(|live| live.file.lineage.get().is_none())
+    }
 }
 
 #[derive(Default)]
@@ -69,6 +77,8 @@ struct State {
     effort_since: Option<FileId>,
     tables: BTreeMap<TableRef, SealedTable>,
     unplanned: BTreeSet<TableRef>,
+    /// Planned without the files that had no row ids yet, and to be planned again after the next commit.
+    unnumbered: BTreeSet<TableRef>,
     paused: HashMap<TableRef, Instant>,
     /// Not released yet. There are none between rounds.
     finished: Vec<Rewrite>,
@@ -144,7 +154,8 @@ impl Optimizer {
 
     pub fn is_busy(&self) -> bool {
         let state = self.shared.state.lock();
-        let has_work = state.is_working || state.is_cleanup_wanted || !state.unplanned.is_empty();
+        let is_numbering = !state.unnumbered.is_empty() && state.commits < state.seals;
+        let has_work = state.is_working || state.is_cleanup_wanted || !state.unplanned.is_empty() || is_numbering;
         !state.is_published() || (has_work && state.effort != Effort::Off && !self.thread.has_ended())
     }
 
@@ -210,7 +221,12 @@ impl Optimizer {
     /// Returns a function that must be called after each commit.
     pub fn commit_listener(&self) -> impl Fn() + Send + use<> {
         let shared = self.shared.clone();
-        move || shared.change(|state| state.commits += 1)
+        move || {
+            shared.change(|state| {
+                state.commits += 1;
+                state.unplanned.append(&mut state.unnumbered);
+            });
+        }
     }
 }
 

@@ -108,6 +108,8 @@ pub struct Planner<'a> {
     pub effort_since: Option<FileId>,
     /// The inputs of rewrites that wait for a seal.
     pub taken: &'a HashSet<FileId>,
+    /// As [`super::SealedTable::awaits_row_ids`].
+    pub awaits_row_ids: bool,
     pub max_runs: usize,
     pub settings: OptimizerSettings,
     pub budget: Budget,
@@ -132,13 +134,15 @@ impl<'a> Planner<'a> {
         }
         let migrates = self.effort == Effort::Full || (self.effort == Effort::Background && self.settings.recluster);
         outdated.retain(|live| !self.taken.contains(&live.file.id) && (migrates || aging.must_purge(live)));
+        outdated.retain(|live| self.is_ready(live));
         let jobs = current.into_iter().filter_map(|(files, is_long_term)| self.choose(files, is_long_term, &aging));
         self.migration(outdated).into_iter().chain(jobs).collect()
     }
 
     /// The most pressing job in one partition.
-    fn choose(&self, files: Files<'a>, is_long_term: bool, aging: &Aging) -> Option<Job> {
+    fn choose(&self, mut files: Files<'a>, is_long_term: bool, aging: &Aging) -> Option<Job> {
         let is_quiet = files.iter().all(|live| live.changed_at.elapsed() >= QUIET_AFTER);
+        files.retain(|live| self.is_ready(live));
         let groups = self.groups(files);
         let merge = |policy: &Policy| {
             groups.iter().filter_map(|group| self.merge(group, policy)).max_by(|a, b| a.reward.total_cmp(&b.reward))
@@ -172,6 +176,10 @@ impl<'a> Planner<'a> {
     /// Full effort ignores what was ingested after it began, so that it ends under any load.
     fn is_in_scope(&self, live: &LiveFile) -> bool {
         self.effort != Effort::Full || Some(live.ingested) < self.effort_since
+    }
+
+    fn is_ready(&self, live: &LiveFile) -> bool {
+        !self.awaits_row_ids || live.file.lineage.get().is_some()
     }
 
     fn deleted(&self, live: &LiveFile) -> u64 {

@@ -35,6 +35,8 @@ fn add_stamped(version: &mut Version, rows: u64, ids: [i128; 2], stamp: Stamp) -
     held.mark_committed();
     let [lower, upper] = ids.map(|id| Some(Value::Integer(id).encode(&ColumnType::Long)));
     let file = Arc::new(StoredFile {
+        vector: None,
+        lineage: Default::default(),
         id: FileId::next(),
         held,
         rows,
@@ -56,7 +58,18 @@ fn jobs_keeping(kept: u64, version: &Version, effort: Effort, since: FileId, bud
     let config: WarehouseConfig = alluvia_yaml::from_str("location: here").unwrap();
     let (taken, settings, effort_since) = (&HashSet::new(), config.optimizer(), Some(since));
     budget.update(version, kept);
-    Planner { table: TABLE, version, effort, effort_since, taken, max_runs: 32, settings, budget: *budget }.plan()
+    Planner {
+        table: TABLE,
+        version,
+        effort,
+        effort_since,
+        taken,
+        awaits_row_ids: false,
+        max_runs: 32,
+        settings,
+        budget: *budget,
+    }
+    .plan()
 }
 
 fn inputs(job: &Job) -> Vec<FileId> {

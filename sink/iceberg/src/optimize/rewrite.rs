@@ -21,8 +21,9 @@ use super::aging::touched_ms;
 use super::mapped::map_if_large;
 use super::merge::merge;
 use super::plan::{Job, Work};
-use crate::files::{FileId, READ_BATCH_BYTES, StoredFile, read_rows};
+use crate::files::{FileId, READ_BATCH_BYTES, StoredFile};
 use crate::names::Folder;
+use crate::row_lineage::{Lineage, Mover};
 use crate::shape::Shape;
 use crate::spread::too_many_partitions;
 use crate::stamp::{Stamp, now_ms};
@@ -42,6 +43,7 @@ struct Input {
     live: LiveFile,
     /// The place of its first row among all the inputs' rows.
     first: u32,
+    lineage: Option<Lineage>,
 }
 
 /// Finished, and not yet part of the table.
@@ -77,7 +79,7 @@ impl Rewriter {
         let mut number = |live: &LiveFile| {
             let first = rows;
             rows += live.file.rows;
-            Input { live: live.clone(), first: first as u32 }
+            Input { live: live.clone(), first: first as u32, lineage: live.file.lineage.get().copied() }
         };
         let runs: Vec<Vec<_>> = planned
             .iter()
@@ -97,7 +99,8 @@ impl Rewriter {
         let touched_ms = inputs.iter().map(|input| touched_ms(&input.live)).max().unwrap_or_default();
         let mut output = Output::new(destination.clone(), self.memory_bytes / 2, 1);
         output.stamp = Stamp { grade: job.grade, written_ms: now_ms(), touched_ms };
-        let streams = runs.into_iter().map(|run| read_with_places(run, shape.clone(), scratch.clone()));
+        let mover = Mover::new(shape, inputs.iter().map(|input| &input.live), shape.is_converting());
+        let streams = runs.into_iter().map(|run| read_with_places(run, mover.clone(), scratch.clone()));
         if matches!(job.work, Work::Merge(_)) {
             output.write_run(&partition, live_rows, merge(streams.collect(), shape)?.map(note))?;
         } else {
@@ -156,13 +159,13 @@ impl Rewriter {
 }
 
 /// The live rows of these files in order, with each one's place as a last column.
-fn read_with_places(inputs: Vec<Input>, shape: Arc<Shape>, scratch: Arc<Path>) -> Batches {
+fn read_with_places(inputs: Vec<Input>, mover: Mover, scratch: Arc<Path>) -> Batches {
     let place = Arc::new(Field::new("place", DataType::UInt32, false));
-    let schema = Arc::new(Schema::new(shape.arrow.fields().iter().cloned().chain([place]).collect::<Vec<_>>()));
-    let read = inputs.into_iter().map(move |Input { live, first }| {
+    let schema = Arc::new(Schema::new(mover.schema().fields().iter().cloned().chain([place]).collect::<Vec<_>>()));
+    let read = inputs.into_iter().map(move |Input { live, first, lineage }| {
         let (wanted, schema) = (live.file.rows_except(&live.deleted), schema.clone());
         let mut places = wanted.clone().into_iter().map(move |row| first + row);
-        Ok(read_rows(&live.file, &shape, &shape.all_columns(), wanted)?.map(move |batch| {
+        Ok(mover.read(&live.file, lineage, wanted)?.map(move |batch| {
             let (_, mut columns, rows) = batch?.into_parts();
             columns.push(Arc::new(UInt32Array::from(places.by_ref().take(rows).collect::<Vec<_>>())));
             Ok(RecordBatch::try_new(schema.clone(), columns)?)
@@ -228,6 +231,11 @@ impl Rewrite {
         Arc::ptr_eq(&self.destination.shape, &now.shape) && index(&self.destination) == index(now)
     }
 
+    /// Whether no row that has an id, or is about to get one, was written without it.
+    pub fn keeps_row_ids(&self, is_withheld: bool) -> bool {
+        self.inputs.iter().all(|it| it.lineage.is_some() || (is_withheld && it.live.file.lineage.get().is_none()))
+    }
+
     /// Whether it read every row that this version has in its inputs, which a rollback may have brought back.
     pub fn has_rows_of(&self, version: &Version) -> bool {
         let is_read =
@@ -249,7 +257,7 @@ impl Rewrite {
     pub fn adopt(self, version: &mut Version) {
         let mut deleted = Vec::new();
         let mut latest = None;
-        for Input { live: read, first } in &self.inputs {
+        for Input { live: read, first, .. } in &self.inputs {
             let now = version.files.remove(&read.file.id);
             let since =
                 now.as_ref().map_or_else(|| read.file.rows_except(&read.deleted), |now| &*now.deleted - &*read.deleted);

@@ -117,16 +117,18 @@ impl Worker {
         self.rewriter.memory_bytes = self.footprint.fit(self.memory_bytes);
         let unplanned = std::mem::take(&mut state.unplanned).into_iter().filter(|it| !state.paused.contains_key(it));
         let tables: Vec<_> = unplanned.filter_map(|it| Some((it, state.tables.get(&it)?.clone()))).collect();
+        state.unnumbered.extend(tables.iter().filter(|(_, it)| it.has_unnumbered_files()).map(|(table, _)| *table));
         let taken: HashSet<_> = state.waiting.iter().flat_map(Rewrite::inputs).collect();
         let (effort, effort_since) = (state.effort, state.effort_since);
         let jobs = MutexGuard::unlocked(state, || {
-            let plan = |(table, SealedTable { version, destination, .. })| {
+            let plan = |(table, SealedTable { version, destination, awaits_row_ids, .. })| {
                 let since = effort_since.unwrap_or_else(FileId::next);
                 let budget = self.budgets.entry(table).or_insert_with(|| Budget::new(since));
                 budget.update(&version, self.kept.of(&destination.folder));
                 let (budget, settings, max_runs) = (*budget, self.settings, self.rewriter.max_runs(&version.shape));
                 let (version, taken) = (&*version, &taken);
-                Planner { table, version, effort, effort_since, taken, max_runs, settings, budget }.plan()
+                Planner { table, version, effort, effort_since, taken, awaits_row_ids, max_runs, settings, budget }
+                    .plan()
             };
             let mut jobs: Vec<Job> = tables.into_iter().flat_map(plan).collect();
             jobs.sort_by(|a, b| b.reward.total_cmp(&a.reward));

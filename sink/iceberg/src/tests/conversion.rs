@@ -10,20 +10,20 @@ use rand::prelude::*;
 use super::*;
 use crate::conversion::convert;
 
-const PRICE: ColumnId = ColumnId(4);
+pub const PRICE: ColumnId = ColumnId(4);
 
-fn priced(kind: ColumnType) -> TableSpec {
+pub fn priced(kind: ColumnType) -> TableSpec {
     let TableSpec { schema, layout } = keyed_spec();
     let columns = schema.columns.iter().cloned().chain([Column::new(PRICE.0, "price", kind)]).collect();
     TableSpec { schema: Arc::new(TableSchema { columns, ..TableSchema::clone(&schema) }), layout }
 }
 
-fn decimal(scale: u8) -> ColumnType {
+pub fn decimal(scale: u8) -> ColumnType {
     ColumnType::Decimal { precision: 38, scale }
 }
 
 /// By `id`, the whole number in `price`.
-fn prices(batches: Result<Batches>) -> BTreeMap<i64, i64> {
+pub fn prices(batches: Result<Batches>) -> BTreeMap<i64, i64> {
     let pairs = batches.unwrap().flat_map(|rows| {
         let rows = rows.unwrap();
         let [ids, prices] = [0, 1].map(|at| cast(rows.column(at), &DataType::Int64).unwrap());
@@ -100,11 +100,11 @@ fn a_conversion_that_has_lost_a_file_is_damage_and_not_an_earlier_table() {
     }
 }
 
-fn seven() -> ArrayRef {
+pub fn seven() -> ArrayRef {
     Arc::new(Int64Array::from(vec![7]))
 }
 
-fn finish(writer: &mut Writer) {
+pub fn finish(writer: &mut Writer) {
     while let Some(job) = writer.next_conversion(TABLE, 128 << 10) {
         writer.add_gathered(job.run(|| false).unwrap()).unwrap();
     }

@@ -47,7 +47,18 @@ fn stored(path: &Path, rows: u64) -> StoredFile {
     held.mark_committed();
     let (bytes, partition) = (path.metadata().unwrap().len(), Partition { scheme: Arc::default(), values: Vec::new() });
     let (sorted_by, metrics) = (Arc::default(), Metrics::new(&[]));
-    StoredFile { id: FileId::next(), held, rows, bytes, partition: partition.into(), sorted_by, metrics }
+    let (vector, lineage) = Default::default();
+    StoredFile {
+        id: FileId::next(),
+        held,
+        rows,
+        bytes,
+        partition: partition.into(),
+        sorted_by,
+        metrics,
+        vector,
+        lineage,
+    }
 }
 
 fn small_table(site: &Site) -> Writer {
@@ -72,6 +83,20 @@ fn every_byte_of_a_data_file_and_a_delete_file_is_under_a_checksum() {
         });
         assert_eq!(examine(&file), Ok(Condition::Intact));
     }
+}
+
+#[test]
+fn every_byte_of_a_puffin_file_is_under_a_checksum() {
+    let site = Site::new(VERSION_3);
+    drop(small_table(&site));
+    let (right, checkpoint) = (site.published(), site.warehouse.checkpoint().unwrap().unwrap());
+    let path = PathBuf::from(site.view().files().unwrap()[0].delete_files().next().unwrap().0);
+    with_flips(&path, usize::MAX, |at| {
+        assert!(assert_right_or_named(scanned(&checkpoint.table("t").unwrap()), &right, &path, at), "byte {at}");
+    });
+    with_flips(&path, 3, |_| assert_eq!(site.open().damage(TABLE).unwrap().kind, ErrorKind::Recopy));
+    fs::write(&path, fs::read(&path).unwrap().split_last().unwrap().1).unwrap();
+    assert!(assert_right_or_named(scanned(&site.view()), &right, &path, 0));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use arrow::datatypes::DataType;
 use itertools::Itertools;
 use rand::prelude::*;
 
-use super::{Row, Site, batch, by_id, keys, spec};
+use super::{Row, Site, VERSION_3, batch, by_id, keys, spec};
 use crate::{Effort, Sink, Writer};
 
 const A: TableRef = TableRef { id: TableId(1), generation: 1 };
@@ -98,7 +98,10 @@ fn a_commit_takes_nothing_that_another_writer_has_yet_to_cut() {
 
 #[test]
 fn members_keep_their_rows_through_the_optimizer_and_a_restart_without_the_cache() {
-    let site = Site::new("");
+    ["", VERSION_3].into_iter().for_each(|settings| optimize_and_restart(&Site::new(settings)));
+}
+
+fn optimize_and_restart(site: &Site) {
     let sink = site.sink();
     drop((member(&sink, A, &[]), member(&sink, B, &[])));
     let mut both = Writer::open(&sink, 128 << 10, |_| true).unwrap();
@@ -162,7 +165,7 @@ fn a_column_that_one_member_drops_and_adds_again_is_null_in_its_rows() {
 #[test]
 fn a_member_shows_its_own_values_alone_however_its_columns_change_during_a_conversion() {
     for seed in 0..8 {
-        let (site, mut random) = (Site::new(""), StdRng::seed_from_u64(seed));
+        let (site, mut random) = (Site::new(["", VERSION_3][seed as usize % 2]), StdRng::seed_from_u64(seed));
         // It keeps every name in the merged table, so a field that the other's files still had would show.
         let (mut other, mut schema) =
             (member(&site.sink(), B, &[[2, 2, 20]]), TableSchema::clone(&member_spec().schema));

@@ -6,13 +6,16 @@ mod commits;
 mod comparison;
 mod conversion;
 mod damage;
+mod defaults;
 mod files;
 mod forks;
 mod large;
 mod lease;
+mod lineage;
 mod loads;
 mod members;
 mod model;
+mod vectors;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -33,6 +36,8 @@ use crate::format::TableMetadata;
 use crate::{Effort, Lease, Sink, StateChange, TableView, Warehouse, Writer};
 
 pub const TABLE: TableRef = TableRef { id: TableId(1), generation: 1 };
+
+pub const VERSION_3: &str = "format_version: 3";
 
 /// `id`, `part` and `value`.
 pub type Row = [i64; 3];
@@ -107,6 +112,13 @@ impl Site {
         Self { lease: warehouse.try_lease("test").unwrap().unwrap().into(), warehouse, folder }
     }
 
+    /// The same warehouse under other settings. It must have no writer.
+    pub fn restart(self, settings: &str) -> Self {
+        drop(self.lease);
+        let warehouse = warehouse_in(self.folder.path(), "shop", settings);
+        Self { lease: warehouse.try_lease("test").unwrap().unwrap().into(), warehouse, folder: self.folder }
+    }
+
     pub fn cache(&self) -> PathBuf {
         self.folder.path().join("cache")
     }
@@ -139,6 +151,11 @@ impl Site {
 
     pub fn published(&self) -> Vec<Row> {
         sorted_rows(self.view().scan(&[0, 1, 2]))
+    }
+
+    /// Those of the current snapshot.
+    pub fn data_files(&self) -> BTreeSet<String> {
+        self.view().files().unwrap().iter().map(|file| file.path().to_owned()).collect()
     }
 
     pub fn metadata_location(&self) -> String {

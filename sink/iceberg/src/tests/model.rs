@@ -4,8 +4,10 @@ use std::fs;
 
 use rand::prelude::*;
 
+use super::lineage::{Numbered, numbered_rows};
 use super::*;
 
+const KEEP_NOTHING: &str = "time_travel: 0s\ncleanup_after: 0s";
 const IDS: std::ops::Range<i64> = 0..400;
 const PARTITIONINGS: [Option<&str>; 4] = [None, Some("part"), Some("bucket(id, 3)"), Some("range(value, 2)")];
 const CLUSTERINGS: [&[&str]; 3] = [&[], &["id"], &["value", "id"]];
@@ -17,11 +19,16 @@ struct History {
     staged: Vec<Row>,
     sealed: Vec<Row>,
     writer: Writer,
+    /// As of the last commit, in format version 3.
+    numbered: Option<Numbered>,
+    /// How many rows have been written since then.
+    written: usize,
 }
 
 impl History {
     fn rows(&mut self) -> Vec<Row> {
         let count = *[1, 5, 40, 600].choose(&mut self.random).unwrap();
+        self.written += count;
         (0..count).map(|_| [IDS, 0..3, -2..3].map(|range| self.random.random_range(range))).collect()
     }
 
@@ -35,6 +42,7 @@ impl History {
         let deletes = match self.identity {
             Identity::Key(_) => {
                 let ids: Vec<_> = self.rows().iter().map(|row| row[0]).collect();
+                self.written -= ids.len();
                 let replaced: BTreeSet<_> = ids.iter().chain(upserts.iter().map(|row| &row[0])).collect();
                 self.staged.retain(|row| !replaced.contains(&row[0]));
                 keys(&ids)
@@ -72,6 +80,18 @@ impl History {
         self.sealed.clone_from(&self.staged);
         assert_eq!(site.published(), self.sealed);
         assert_eq!(site.view().stats().rows, self.sealed.len() as u64);
+        self.check_lineage(site);
+    }
+
+    /// A row that had an id is unchanged under it, and only the rows that were written have new ones.
+    fn check_lineage(&mut self, site: &Site) {
+        let now = site.metadata().next_row_id.map(|_| numbered_rows(site));
+        if let Some((before, now)) = self.numbered.as_ref().zip(now.as_ref()) {
+            assert!(now.iter().all(|(id, row)| before.get(id).is_none_or(|earlier| earlier == row)));
+            assert!(now.keys().filter(|id| !before.contains_key(id)).count() <= self.written);
+            assert_eq!(now.len(), self.sealed.len());
+        }
+        (self.numbered, self.written) = (now, 0);
     }
 
     fn damage_cache(&mut self, site: &Site) {
@@ -108,13 +128,21 @@ impl History {
     }
 }
 
-fn follow_history(seed: u64, identity: Identity) {
+/// The warehouse has format version 3 from the step `upgrade_at` on.
+fn follow_history(seed: u64, identity: Identity, upgrade_at: Option<usize>) {
     println!("seed {seed}");
-    let site = Site::new("time_travel: 0s\ncleanup_after: 0s");
+    let mut site = Site::new(KEEP_NOTHING);
     let writer = site.with_table(spec(identity.clone(), None, &[]), &[]);
     let random = StdRng::seed_from_u64(seed);
-    let mut history = History { random, identity, table: TABLE, staged: Vec::new(), sealed: Vec::new(), writer };
-    for _ in 0..60 {
+    let (staged, sealed, numbered, written) = Default::default();
+    let mut history = History { random, identity, table: TABLE, staged, sealed, writer, numbered, written };
+    for step in 0..60 {
+        if upgrade_at == Some(step) {
+            drop(history.writer);
+            site = site.restart(&format!("{KEEP_NOTHING}\n{VERSION_3}"));
+            history.writer = site.open();
+            history.staged.clone_from(&history.sealed);
+        }
         match history.random.random_range(0..24) {
             0..9 => history.apply(),
             9..14 => history.commit(&site),
@@ -154,7 +182,8 @@ fn follow_history(seed: u64, identity: Identity) {
     history.commit(&site);
     history.writer.optimize(Effort::Full);
     history.check();
-    assert_eq!(site.published(), history.sealed);
+    history.check_lineage(&site);
+    assert_eq!((site.published(), history.numbered.is_some()), (history.sealed, upgrade_at.is_some()));
     let stats = history.writer.sink().stats("t");
     assert!(stats.delete_files == 0 && stats.data_files <= 3 && stats.clustering_depth <= 1.0, "{stats:?}");
     assert_eq!(files_under(&site.table_folder().join("data")).len() as u64, stats.data_files);
@@ -162,20 +191,31 @@ fn follow_history(seed: u64, identity: Identity) {
 
 #[test]
 fn a_keyed_table_equals_its_model_through_random_histories() {
-    (0..3).for_each(|seed| follow_history(seed, by_id()));
+    (0..3).for_each(|seed| follow_history(seed, by_id(), None));
+}
+
+#[test]
+fn tables_equal_their_models_in_format_version_3_and_through_an_upgrade() {
+    follow_history(0, by_id(), Some(0));
+    follow_history(1, by_id(), Some(25));
+    follow_history(10, Identity::WholeRow, Some(15));
+    follow_history(20, Identity::AppendOnly, Some(15));
 }
 
 #[test]
 fn heavy_more_histories_of_a_keyed_table() {
-    (3..10).for_each(|seed| follow_history(seed, by_id()));
+    for seed in 3..10 {
+        follow_history(seed, by_id(), None);
+        follow_history(seed, by_id(), Some(5 * (seed as usize - 3)));
+    }
 }
 
 #[test]
 fn a_table_with_no_key_equals_its_model_through_random_histories() {
-    (10..13).for_each(|seed| follow_history(seed, Identity::WholeRow));
+    (10..13).for_each(|seed| follow_history(seed, Identity::WholeRow, None));
 }
 
 #[test]
 fn an_append_only_table_equals_its_model_through_a_random_history() {
-    follow_history(20, Identity::AppendOnly);
+    follow_history(20, Identity::AppendOnly, None);
 }

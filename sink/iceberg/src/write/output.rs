@@ -1,6 +1,6 @@
 //! Writes sorted rows as data files, and indexes their keys.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use alluvia_model::{Error, Key, Result};
 use arrow::array::RecordBatch;
@@ -13,6 +13,7 @@ use crate::files::{DataWriter, FileEstimate, StoredFile};
 use crate::index::{KeyIndex, Run, RunBuilder};
 use crate::names::Folder;
 use crate::partition::Partition;
+use crate::row_lineage::{has_lineage, own_columns, without_lineage};
 use crate::shape::Shape;
 use crate::stamp::{Grade, Stamp};
 use crate::threads::parallel_map;
@@ -36,10 +37,12 @@ pub struct Written {
     pub run: Option<Run>,
 }
 
+/// Either all its batches end with the columns of row lineage, or none does.
 pub struct Output {
     pub destination: Destination,
     /// This is ingestion's stamp, unless it is replaced before the first write.
     pub stamp: Stamp,
+    shape_with_lineage: OnceLock<Arc<Shape>>,
     keys: Option<Mutex<RunBuilder>>,
     files: Mutex<Vec<Arc<StoredFile>>>,
     threads: usize,
@@ -53,6 +56,7 @@ impl Output {
             keys: destination.index.as_ref().map(|index| index.builder(memory_bytes / 2).into()),
             destination,
             stamp: Stamp::fast(),
+            shape_with_lineage: OnceLock::new(),
             files: Mutex::default(),
             threads,
             row_group_bytes: (memory_bytes / 2 / threads).min(MAX_ROW_GROUP_BYTES),
@@ -88,7 +92,8 @@ impl Output {
         divert: impl FnOnce(&Sorter<'_>, &mut Vec<PartitionRows>) -> Result<()>,
     ) -> Result<()> {
         let expected = || self.destination.shape.arrow.fields().iter().map(|field| field.data_type());
-        let fits = |batch: &RecordBatch| batch.columns().iter().map(|column| column.data_type()).eq(expected());
+        let fits =
+            |batch: &RecordBatch| batch.columns()[..own_columns(batch)].iter().map(|it| it.data_type()).eq(expected());
         if !batches.iter().all(|batch| batch.num_rows() == 0 || fits(batch)) {
             return Err(Error::bug("a batch does not have its table's columns"));
         }
@@ -133,17 +138,21 @@ impl Output {
         for chunk in chunks.filter_ok(|chunk| chunk.rows.num_rows() > 0) {
             let Chunk { rows: chunk, keys } = chunk?;
             let bytes = bytes_of(&chunk);
+            let stored_as = match has_lineage(chunk.schema_ref()) {
+                true => self.shape_with_lineage.get_or_init(|| shape.with_lineage()),
+                false => shape,
+            };
             let mut writer = match open.take() {
                 Some(writer) => writer,
                 None => DataWriter::create(
                     folder.data_file(&run, part),
-                    shape.clone(),
+                    stored_as.clone(),
                     &FileEstimate { grade: stamp.grade, rows, sample: (&chunk, bytes) },
                     self.row_group_bytes,
                 )?,
             };
             if let Some(builder) = self.keys.as_ref().filter(|_| !is_staged) {
-                let keys = keys.map_or_else(|| shape.spec.schema.keys(&chunk), Ok)?;
+                let keys = keys.map_or_else(|| shape.spec.schema.keys(&without_lineage(&chunk)?), Ok)?;
                 builder.lock().add(writer.id, writer.rows as u32, &keys)?;
             }
             writer.write(&chunk, bytes)?;

@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use alluvia_model::{ColumnId, ColumnType, Result, TableRef, TableSpec};
 use arrow::array::ArrayRef;
-use itertools::Itertools;
 
 use super::{Gather, Writer};
 use crate::conversion::{Conversion, Fill, convert, converts};
@@ -41,7 +40,7 @@ impl Writer {
         if splits_type || generation.is_promoted() || spec.layout.origin != version.shape.spec.layout.origin {
             return Ok(false);
         }
-        let shape = self.bind(&generation.name, spec, Some(&version.shape))?;
+        let shape = self.bind_next(&generation.name, spec, &version.shape, defaults)?;
         // A file must be described by its partition.
         if !version.files.values().all(|live| shape.has_sources_of(&live.file.partition.scheme)) {
             return Ok(false);
@@ -67,9 +66,8 @@ impl Writer {
     pub fn next_conversion(&self, table: TableRef, memory_bytes: usize) -> Option<Gather> {
         let generation = self.sound(table).ok()?;
         let version = &generation.current.version;
-        let partitions = version.partitions().into_values().sorted_by_key(|files| files[0].file.id);
         let (mut files, mut bytes, mut rows) = (Vec::new(), 0, 0);
-        for live in partitions.flatten().filter(|live| version.is_unconverted(live)) {
+        for live in version.by_partition().filter(|live| version.is_unconverted(live)) {
             (bytes, rows) = (bytes + live.file.bytes, rows + live.file.rows);
             if !files.is_empty() && (bytes > JOB_BYTES || rows > MAX_READ_ROWS) {
                 break;
@@ -124,8 +122,13 @@ fn conversion_to(
             return Ok(None);
         }
         let default = defaults.iter().find(|(id, value)| *id == column.id && value.is_valid(0));
-        match (earlier, default) {
-            (Some(earlier), _) if earlier != field => conversion.fills.push((field, Fill::Field(earlier))),
+        match (earlier, default.filter(|_| shape.default_of(place).is_none())) {
+            (Some(earlier), _) if earlier != field => {
+                conversion.fills.push((field, Fill::Field(earlier)));
+                // The shape no longer has the earlier field, which some files lack.
+                let stated = at.and_then(|at| before.default_of(at)).map(|value| Fill::default_of(&value));
+                conversion.fills.extend(stated.transpose()?.map(|fill| (earlier, fill)));
+            }
             (None, Some((_, value))) => conversion.fills.push((field, Fill::default_of(value)?)),
             _ => {}
         }

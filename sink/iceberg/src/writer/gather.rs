@@ -41,7 +41,7 @@ impl Gather {
         let (name, version) = (generation.name.clone(), generation.current.version.clone());
         Self {
             job: Job { grade: Grade::Fast, ..Job::migration(generation.table, &version, files) },
-            subject: SealedTable { name, version, destination: generation.destination() },
+            subject: SealedTable { name, version, destination: generation.destination(), awaits_row_ids: false },
             rewriter: Rewriter { memory_bytes, max_partitions },
         }
     }

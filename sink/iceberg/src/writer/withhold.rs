@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use alluvia_model::{Result, StoredRows, TableRef, TableSchema, TableSpec};
+use alluvia_model::{Result, TableRef, TableSchema, TableSpec};
 use arrow::array::RecordBatch;
 
 use super::{Writer, unknown};
 use crate::generation::Contents;
+use crate::row_lineage::keeping_lineage;
 use crate::version::Version;
 
 /// Some generations as they were at one moment of an epoch.
@@ -51,10 +52,10 @@ impl Writer {
         mut convert: impl FnMut(&RecordBatch, &TableSchema) -> Result<RecordBatch>,
     ) -> Result<()> {
         let earlier = self.spec(table)?.schema;
-        let mut stored = self.scan(table, &Vec::from_iter(0..earlier.columns.len()))?;
+        let mut stored = self.stoppable(self.sound(table)?.current.version.scan_to_move(true));
         self.reset(table, spec.clone())?;
         let mut loader = self.loader(table, memory_bytes)?;
-        stored.try_for_each(|rows| loader.push(convert(&rows?, &earlier)?))?;
+        stored.try_for_each(|rows| loader.push(keeping_lineage(&rows?, |rows| convert(rows, &earlier))?))?;
         self.add_loaded(loader.finish()?)
     }
 

@@ -158,6 +158,7 @@ impl Ledger {
             manifest_list: format!("{}/metadata/{list}", metadata.location()),
             summary: [("operation".to_owned(), "append".to_owned())].into(),
             schema_id: Some(metadata.current_schema_id),
+            ..Snapshot::default()
         }
     }
 }

@@ -22,9 +22,9 @@ fn table(period: i64) -> (String, Unparsed) {
             parent_snapshot_id: (number > 0).then_some(number - period),
             sequence_number: metadata.last_sequence_number + 1,
             timestamp_ms: now,
-            manifest_list: String::new(),
             summary: [SEQUENCE, "total-records"].map(|name| (name.to_owned(), number.to_string())).into(),
             schema_id: Some(0),
+            ..Snapshot::default()
         });
         Retention { window_ms: 86_400_000, ..Retention::default() }.thin(&mut metadata, now, now, &Default::default());
     }
@@ -35,6 +35,7 @@ fn table(period: i64) -> (String, Unparsed) {
         table: TableRef { id: TableId(1), generation: 1 },
         spec,
         field_ids: vec![1],
+        defaults: Default::default(),
         metadata: String::new(),
         snapshot_id: None,
         stats: TableStats::default(),

@@ -38,14 +38,21 @@ impl TableMetadata {
     pub fn digest(&self) -> String {
         let named: BTreeMap<_, _> = self.unguarded_refs().map(|(name, it)| (name, &it["snapshot-id"])).collect();
         let specs: BTreeMap<_, _> = self.partition_specs.iter().map(|spec| (spec.spec_id, spec.scheme())).collect();
-        let all = json!([self.last_sequence_number, self.snapshot_ids(), named, specs]);
-        format!("{:032x}", xxh3_128(all.to_string().as_bytes()))
+        let mut all = json!([self.last_sequence_number, self.snapshot_ids(), named, specs]).to_string();
+        // Tables of version 2 have digests without it stored.
+        all.extend((!self.format_version().is_default()).then(|| self.format_version.to_string()));
+        format!("{:032x}", xxh3_128(all.as_bytes()))
     }
 
     /// What takes `theirs` to this, whose snapshots after `base_sequence` are new. `None` if nothing can.
     pub fn updates_from(&self, theirs: &Self, base_sequence: i64) -> Option<Vec<Json>> {
         let (mut updates, mut schemas) =
             (Vec::new(), theirs.schemas.iter().filter_map(|it| it.unpack().ok()).collect());
+        let mut next_row_id = theirs.next_row_id;
+        if self.format_version > theirs.format_version {
+            updates.push(json!({ "action": "upgrade-format-version", "format-version": self.format_version }));
+            next_row_id.get_or_insert(0);
+        }
         let mut schema_id = |id: Option<i32>, updates: &mut Vec<Json>| {
             let schema = self.schemas.iter().find(|schema| Some(schema.schema_id()) == id)?;
             add_schema(&mut schemas, &schema.unpack().ok()?, self.last_column_id.max(theirs.last_column_id), updates)
@@ -68,9 +75,13 @@ impl TableMetadata {
             last = snapshot.sequence_number.max(last + 1);
             let timestamp_ms = snapshot.timestamp_ms.max(earliest_ms);
             let schema_id = schema_id(snapshot.schema_id, &mut updates);
-            updates.extend(
-                Snapshot { sequence_number: last, timestamp_ms, schema_id, ..snapshot.clone() }.becoming_current(),
-            );
+            let mut sent = Snapshot { sequence_number: last, timestamp_ms, schema_id, ..snapshot.clone() };
+            // A catalog refuses a first row id before its next one, to which it adds the snapshot's count. So the count
+            // takes in the ids of snapshots that expired unsent. It leaves out those that another engine took
+            // meanwhile, which no row of this snapshot has from that engine, as its commit is set aside.
+            sent.set_row_ids(next_row_id, snapshot.row_ids_end());
+            next_row_id = sent.row_ids_end();
+            updates.extend(sent.becoming_current());
         }
         let is_superseded = last > theirs.last_sequence_number;
         let current = if is_superseded { self.current_snapshot_id } else { theirs.current_snapshot_id };
