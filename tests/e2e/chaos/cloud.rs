@@ -45,8 +45,7 @@ fn spoil(gateway: &Gateway, random: StdRng) -> Arc<Weather> {
 fn no_fault_on_s3_with_a_rest_catalog_loses_doubles_or_bends_a_row() {
     let (weed, mut random) = (Seaweed::start(), seeded());
     let pg = Postgres::with(include_str!("schema.sql"));
-    let pipeline = weed.pipeline(&pg, "chaos", include_str!("pipeline.yaml"), &format_version());
-    let mut victim = start(&pg, pipeline, &mut random);
+    let mut victim = start(&pg, weed.pipeline(&pg, "chaos", include_str!("pipeline.yaml"), ""), &mut random);
     let weathers = [&weed.s3, &weed.catalog].map(|gateway| spoil(gateway, StdRng::from_rng(&mut random)));
 
     for number in 1..=setting("CHAOS_FAULTS", 1).div_ceil(FAULTS_A_ROUND as u64) {

@@ -2,7 +2,7 @@
 //!
 //! A fresh copy would mend a lost row before the comparison saw it. So a round also fails if a table was copied or
 //! rebuilt without a cause. The seed fixes the faults, their order and the SQL that follows each; where in the
-//! daemon's work a fault lands is still up to the scheduler. `scripts/chaos` sets the variables for a long run.
+//! daemon's work a fault lands is still up to the scheduler. `scripts/chaos` sets the two variables for a long run.
 
 mod cloud;
 pub mod faults;
@@ -30,11 +30,6 @@ pub fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-/// A key of the `warehouse` section.
-fn format_version() -> String {
-    format!("format_version: {}", setting("CHAOS_FORMAT_VERSION", 2))
-}
-
 fn seeded() -> StdRng {
     let seed = setting("CHAOS_SEED", 1);
     println!("seed {seed}");
@@ -51,8 +46,7 @@ fn start(pg: &Postgres, pipeline: Pipeline, random: &mut StdRng) -> Victim<Traff
 fn no_fault_loses_doubles_or_bends_a_row() {
     let (mut random, wanted) = (seeded(), setting("CHAOS_FAULTS", Fault::ALL.len() as u64));
     let pg = Postgres::with(include_str!("schema.sql"));
-    let file = format!("{}warehouse: {{ location: ./warehouse, {} }}", include_str!("pipeline.yaml"), format_version());
-    let mut victim = start(&pg, pg.pipeline(&file), &mut random);
+    let mut victim = start(&pg, pg.pipeline(include_str!("pipeline.yaml")), &mut random);
     let (mut deck, mut counts) = (Vec::new(), BTreeMap::<Fault, u64>::new());
 
     for number in 1.. {

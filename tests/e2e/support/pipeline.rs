@@ -49,6 +49,7 @@ impl Pipeline {
     }
 
     /// Writes the file: this text, dedented, and after it each of [`DEFAULTS`] and `source` that it lacks.
+    /// `ALLUVIA_TEST_FORMAT_VERSION` gives it a `format_version` too.
     pub fn configure(&self, yaml: &str) {
         let mut text = dedent(yaml);
         let section = self.source().section();
@@ -57,6 +58,12 @@ impl Pipeline {
             if !text.lines().any(|line| line.starts_with(key)) {
                 text += &format!("{default}\n");
             }
+        }
+        if let Ok(version) = std::env::var("ALLUVIA_TEST_FORMAT_VERSION")
+            && !text.contains("format_version")
+        {
+            text = (text.replace("warehouse: {", &format!("warehouse: {{ format_version: {version},")))
+                .replace("warehouse:\n", &format!("warehouse:\n  format_version: {version}\n"));
         }
         fs::write(self.file(), text).unwrap();
     }
