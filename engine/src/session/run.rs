@@ -115,7 +115,7 @@ impl<'a> Session<'a> {
         let timekeeper = Timekeeper::start(runtime, warehouse, sources.clone())?;
 
         let (shares, memory) = (config.shares(), Memory::of(config));
-        warehouse.limit_uploads(shares.uploads)?;
+        warehouse.limit_uploads(shares.uploads);
         let sink = Sink::open(setting.lease.clone(), &state.key_index(), shares.optimizer)?;
         sink.set_memory_limit(config.memory_limit());
         sink.retain_unpublished(|table| record.is_filling(table));

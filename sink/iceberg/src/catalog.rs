@@ -1,5 +1,6 @@
 //! What Alluvia needs of a catalog: where each table's metadata is, a lease, and a commit that checks both.
 
+mod hosted;
 mod postgres;
 mod rest;
 mod settings;

@@ -12,20 +12,26 @@ impl Warehouse {
     pub fn check(&self) -> Vec<Finding> {
         let (location_line, catalog_line) = self.place.lines();
         let finding = |found: Result<String>, line| found.map_or_else(|error| error.at(line).into(), Finding::ok);
-        let (files, catalog) = (self.check_files(), self.check_catalog());
+        // The catalog comes first, as it may say where the files are.
+        let (catalog, files) = (self.check_catalog(), self.check_files());
         let checkpoint = (files.is_ok() && catalog.is_ok()).then(|| self.checkpoint().err()).flatten();
         let findings = [finding(files, location_line), finding(catalog, catalog_line)];
         findings.into_iter().chain(checkpoint.map(|error| error.at(location_line).into())).collect()
     }
 
     fn check_files(&self) -> Result<String> {
-        let (root, location) = (self.root(), self.place.location.display());
+        let location = self.place.location.display();
+        let Some(root) = self.place.last_own_root() else {
+            return Ok(format!("the warehouse at {location} is not tried before the catalog has a table to vend for"));
+        };
         if storage::is_remote(&root.to_string_lossy()) {
             self.place.mount();
             // A table bucket cannot make a namespace of a folder that exists, so a new pipeline's is left alone.
-            let is_new = storage::list(&root.to_string_lossy())?.is_empty();
+            let is_new = storage::list(&root.to_string_lossy())?.is_empty() && root == self.root();
             let root = if is_new { root.with_file_name("alluvia_check") } else { root };
-            self.place.access.mount(&root.to_string_lossy());
+            if is_new {
+                self.place.access.mount(&root.to_string_lossy());
+            }
             let folder = lease_folder(&root.to_string_lossy());
             let probe = format!("{folder}/check-{}{STRICT_SUFFIX}", uuid::Uuid::new_v4());
             storage::replace(&probe, b"probe")?;

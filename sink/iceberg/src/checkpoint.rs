@@ -218,7 +218,8 @@ fn read_latest<T>(
                 return Err(forgotten(warehouse));
             }
             // If it is there, the first commit may have landed since the catalog was read.
-            let hint = version_hint(&warehouse.root().join(CHECKPOINT_TABLE).to_string_lossy());
+            let Some(own_root) = warehouse.place.own_root()? else { return Ok(None) };
+            let hint = version_hint(&own_root.join(CHECKPOINT_TABLE).to_string_lossy());
             was_written = storage::size(&hint)?.is_some();
             if was_written { continue } else { return Ok(None) }
         };
@@ -237,7 +238,7 @@ fn read_latest<T>(
 /// Iceberg's metadata has absolute paths, so a copy of a warehouse would read, and clean up, the original's files.
 fn check_place(warehouse: &Warehouse, checkpoint: &str) -> Result<()> {
     let written_at = Path::new(storage::local(checkpoint)).ancestors().nth(3).unwrap_or(Path::new(checkpoint));
-    let here = warehouse.root();
+    let here = warehouse.place.own_root()?.unwrap_or_else(|| warehouse.root());
     if written_at == here || written_at.canonicalize().is_ok_and(|there| here.canonicalize().ok() == Some(there)) {
         return Ok(());
     }

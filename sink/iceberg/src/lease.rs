@@ -40,11 +40,13 @@ pub struct Lease {
     pub(crate) token: u64,
     /// The pipeline's folder, with no link or `..` in it.
     pub(crate) root: String,
+    /// The folder that has the checkpoint, if that is another.
+    own_root: Option<String>,
     shared: Arc<Shared>,
     seen_commands: Mutex<HashSet<i64>>,
-    // Fields drop in order: this ends the thread, which the next one joins.
-    _stop: mpsc::Sender<()>,
-    _heartbeat: Background,
+    // Fields drop in order: this ends the threads, which the next one joins.
+    _stop: [mpsc::Sender<()>; 2],
+    _threads: [Background; 2],
     _mount: Pin,
 }
 
@@ -59,14 +61,15 @@ impl Lease {
     pub(crate) fn holder(warehouse: &Warehouse) -> Result<Option<Holder>> {
         let Some(catalog) = warehouse.open_catalog()? else { return Ok(None) };
         let Some(grant) = catalog.lease()? else { return Ok(None) };
-        Ok(warehouse.place.presence().look(&grant)?.map(|note| Holder { who: grant.who, note }))
+        Ok(warehouse.place.presence()?.look(&grant)?.map(|note| Holder { who: grant.who, note }))
     }
 
     /// The token is greater than `after`, as well as than the last holder's.
     pub(crate) fn try_take(warehouse: &Warehouse, who: &str, after: u64) -> Result<Option<Self>> {
         let (root, mount) = warehouse.place.make_root()?;
-        let (catalog, presence) = (warehouse.create_catalog()?, warehouse.place.presence());
+        let catalog = warehouse.create_catalog()?;
         let previous = catalog.lease()?;
+        let (presence, own_root) = (warehouse.place.presence()?, warehouse.place.own_root_elsewhere()?);
         if !previous.as_ref().map_or(Ok(true), |previous| presence.has_ended(previous))? {
             return Ok(None);
         }
@@ -87,26 +90,45 @@ impl Lease {
 
         let token = grant.token;
         let shared = Arc::new(Shared { catalog, grant, unpublished_note: None.into(), is_lost: false.into() });
-        let (stop, stopped) = mpsc::channel();
-        let (beating, settling) = (shared.clone(), warehouse.place.access.clone());
+        let ((stop, stopped), (stop_watching, watch_stopped)) = (mpsc::channel(), mpsc::channel());
+        let (beating, watching, settling) = (shared.clone(), shared.clone(), warehouse.place.access.clone());
+        let interval = presence.heartbeat();
+        // Apart from the heartbeat, or a catalog that is slow or throttles would make a healthy holder look dead.
+        let watch = Background::spawn("lease-watch", move || {
+            while watch_stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                if let Err(error) = watching.confirm() {
+                    tracing::debug!(%error, "cannot confirm the lease");
+                }
+            }
+        });
         let heartbeat = Background::spawn("lease", move || {
-            while stopped.recv_timeout(presence.heartbeat()) == Err(RecvTimeoutError::Timeout) {
+            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 if let Err(error) = beating.beat(&mut pulse) {
                     tracing::debug!(%error, "a heartbeat failed");
                 }
             }
             settling.settle();
             presence.forget(&beating.grant);
-        })?;
+        });
+        let stop = [stop, stop_watching];
+        let threads = match (heartbeat, watch) {
+            (Ok(heartbeat), Ok(watch)) => [heartbeat, watch],
+            (heartbeat, watch) => {
+                // A thread that did start must be stopped before it is joined.
+                drop(stop);
+                return heartbeat.and(watch).map(|_| None);
+            }
+        };
         let (warehouse, seen_commands) = (warehouse.clone(), Mutex::default());
         Ok(Some(Self {
             warehouse,
             token,
             root,
+            own_root,
             shared,
             seen_commands,
             _stop: stop,
-            _heartbeat: heartbeat,
+            _threads: threads,
             _mount: mount,
         }))
     }
@@ -132,7 +154,7 @@ impl Lease {
         self.shared.catalog.mailbox().set_reply(id, &reply.to_string())
     }
 
-    /// Asks the catalog, where [`Self::is_lost`] knows only what the last heartbeat saw.
+    /// Asks the catalog, where [`Self::is_lost`] knows only what it said a moment ago.
     pub(crate) fn confirm(&self) -> Result<()> {
         self.shared.confirm()
     }
@@ -144,6 +166,7 @@ impl Lease {
     /// For one writer.
     pub(crate) fn folders(&self) -> Folders {
         Folders::new(self.root.clone(), self.token, self.warehouse.place.is_rest())
+            .with_own_root(self.own_root.as_deref())
     }
 }
 
@@ -158,7 +181,6 @@ impl Shared {
 
     fn beat(&self, pulse: &mut Pulse) -> Result<()> {
         let note = self.unpublished_note.lock().take();
-        let pulsed = pulse(note.as_ref());
-        self.confirm().and(pulsed)
+        pulse(note.as_ref())
     }
 }

@@ -187,12 +187,29 @@ pub struct Folders {
     is_strict: bool,
     /// The folders that the catalog chose, by the name that each would have had under the root.
     chosen: Arc<Mutex<BTreeMap<String, String>>>,
+    /// Vended credentials do not reach it.
+    can_list_root: bool,
 }
 
 impl Folders {
     pub fn new(root: String, lease_token: u64, is_strict: bool) -> Self {
         let scratch = std::env::temp_dir().into();
-        Self { root, lease_token, holds: Holds::default(), scratch, is_strict, chosen: Arc::default() }
+        Self {
+            root,
+            lease_token,
+            holds: Holds::default(),
+            scratch,
+            is_strict,
+            chosen: Arc::default(),
+            can_list_root: true,
+        }
+    }
+
+    /// Puts the checkpoint in this folder, where the root has no files of Alluvia's own.
+    pub fn with_own_root(self, own_root: Option<&str>) -> Self {
+        let checkpoint = own_root.map(|own| (CHECKPOINT_TABLE.to_owned(), format!("{own}/{CHECKPOINT_TABLE}")));
+        self.chosen.lock().extend(checkpoint);
+        Self { can_list_root: own_root.is_none(), ..self }
     }
 
     /// As [`Catalog::reserve`]. From then on the table's files go where the catalog says.
@@ -205,7 +222,8 @@ impl Folders {
 
     /// What [`Self::named`] takes.
     pub fn names(&self) -> Result<BTreeSet<String>> {
-        Ok(storage::list(&self.root)?.into_iter().chain(self.chosen.lock().keys().cloned()).collect())
+        let listed = if self.can_list_root { storage::list(&self.root)? } else { Vec::new() };
+        Ok(listed.into_iter().chain(self.chosen.lock().keys().cloned()).collect())
     }
 
     pub fn of(&self, table_name: &str) -> Folder {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use alluvia_model::{Error, Result};
 use parking_lot::Mutex;
 
-use crate::catalog::{Catalog, CatalogType, Postgres, RestCatalog, SqlCatalog, Sqlite};
+use crate::catalog::{Catalog, CatalogConfig, CatalogType, Postgres, RestCatalog, SqlCatalog, Sqlite};
 use crate::config::WarehouseConfig;
 use crate::lease::{HeartbeatFile, LockedFile, Presence, Session};
 use crate::storage::{self, Access, Address, Cloud, Pin};
@@ -47,7 +47,7 @@ fn resolve(config: &WarehouseConfig, folder: &Path) -> Result<PathBuf> {
                 "put settings and signatures under `storage`",
             ));
         }
-        if let Cloud::Azure { account: account @ None } = &mut address.cloud {
+        if let Cloud::Azure { account: account @ None, .. } = &mut address.cloud {
             let missing = || refuse("`location` names no storage account".to_owned(), "set `storage.account`");
             *account = Some(config.storage.azure_account().ok_or_else(missing)?);
         }
@@ -75,17 +75,23 @@ impl Place {
         if let Some(known) = served.iter().find(is_it) {
             return Ok(known.clone());
         }
-        let (location, access) = (resolve(config, folder)?, Access::with(&config.storage, folder));
-        config.catalog.iter().try_for_each(|catalog| catalog.check())?;
+        let location = resolve(config, folder)?;
+        let root = location.join(pipeline).to_string_lossy().into_owned();
+        if let Some(catalog) = &config.catalog {
+            catalog.check()?;
+            catalog.check_fit(pipeline, &root, &config.storage)?;
+        }
+        let access = if config.catalog.as_ref().is_some_and(CatalogConfig::vends_credentials) {
+            Access::with_vending(&config.storage, folder, &root)
+        } else {
+            Access::with(&config.storage, folder)
+        };
         let host = match &config.catalog {
             None => Host::File,
             Some(catalog) if catalog.kind == CatalogType::Postgres => {
                 Host::Postgres(SqlCatalog::new(Postgres::new(&catalog.url, folder)?, pipeline).into())
             }
-            Some(catalog) => {
-                let root = location.join(pipeline).to_string_lossy().into_owned();
-                Host::Rest(RestCatalog::new(catalog, pipeline, &root)?.into())
-            }
+            Some(catalog) => Host::Rest(RestCatalog::new(catalog, pipeline, &root, &access)?.into()),
         };
         let (pipeline, folder) = (pipeline.to_owned(), folder.to_owned());
         let place = Arc::new(Self { location, access, pipeline, host, config: config.clone(), folder });
@@ -97,6 +103,46 @@ impl Place {
 
     pub fn root(&self) -> PathBuf {
         self.location.join(&self.pipeline)
+    }
+
+    /// The folder that has the checkpoint and the lease. It is the pipeline's, unless only credentials that the catalog
+    /// vends are at hand. Then it is a table's, and `None` until that table is made.
+    pub fn own_root(&self) -> Result<Option<PathBuf>> {
+        let Host::Rest(catalog) = &self.host else { return Ok(Some(self.root())) };
+        Ok(catalog.own_root()?.map(PathBuf::from))
+    }
+
+    /// As [`Self::own_root`], by what the catalog has said so far.
+    pub fn last_own_root(&self) -> Option<PathBuf> {
+        let Host::Rest(catalog) = &self.host else { return Some(self.root()) };
+        catalog.last_own_root().map(PathBuf::from)
+    }
+
+    /// [`Self::own_root`], if that is a table's folder.
+    pub fn own_root_elsewhere(&self) -> Result<Option<String>> {
+        Ok(self.own_root()?.filter(|own| *own != self.root()).map(|own| own.to_string_lossy().into_owned()))
+    }
+
+    /// Relocating reads files before the catalog has their tables, and leaves them in the folders where they are.
+    pub fn check_relocatable(&self) -> Result<()> {
+        let Some(catalog) = &self.config.catalog else { return Ok(()) };
+        let (what, remedy) = if catalog.kind.manages_tables() {
+            ("this catalog takes only files in folders of its own", "start the pipeline afresh")
+        } else if catalog.vends_credentials() {
+            ("vended credentials do not reach files that no table has yet", "run this with `vended_credentials: false`")
+        } else if self.own_root_elsewhere()?.is_some() {
+            (
+                "its checkpoint is in the folder of the table `alluvia_checkpoint`",
+                "move the `_checkpoint` there into the pipeline's folder, and drop its tables from the catalog",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::config(format!("this pipeline cannot be relocated, as {what}")).remedy(remedy).at(catalog.url.line))
+    }
+
+    pub fn most_recent_snapshots(&self) -> usize {
+        self.config.catalog.as_ref().map_or(usize::MAX, |catalog| catalog.kind.most_recent_snapshots())
     }
 
     /// The pipeline's folder, with no link or `..` in it.
@@ -139,12 +185,15 @@ impl Place {
         self.access.mount(&self.root().to_string_lossy());
     }
 
-    pub fn presence(&self) -> Box<dyn Presence> {
-        match &self.host {
+    pub fn presence(&self) -> Result<Box<dyn Presence>> {
+        Ok(match &self.host {
             Host::File => Box::new(LockedFile(self.root())),
             Host::Postgres(catalog) => Box::new(Session { catalog: catalog.clone(), pipeline: self.pipeline.clone() }),
-            Host::Rest(_) => Box::new(HeartbeatFile(self.root().to_string_lossy().into_owned())),
-        }
+            Host::Rest(_) => {
+                let folder = self.own_root()?.unwrap_or_else(|| self.root());
+                Box::new(HeartbeatFile(folder.to_string_lossy().into_owned()))
+            }
+        })
     }
 
     /// The lines of the file that name the location and the catalog.

@@ -9,6 +9,7 @@ use alluvia_model::{Batches, Error, ErrorKind, Result, TableRef, TableSpec};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
+use crate::catalog::Catalog;
 use crate::checkpoint::StateChange;
 use crate::commit::{Committer, Seal};
 use crate::footprint::Footprint;
@@ -121,20 +122,30 @@ impl Sink {
         if is_new {
             catalog.check_free(name)?;
         }
-        self.0.folders.reserve(&*catalog, name).map(drop)
+        self.make_table(&*catalog, name)
+    }
+
+    /// New columns get ids after those that the catalog has given out.
+    fn make_table(&self, catalog: &dyn Catalog, name: &str) -> Result<()> {
+        if let Some(reserved) = self.0.folders.reserve(catalog, name)? {
+            let mut ledger = self.ledger();
+            let fields = ledger.fields(name);
+            fields.last_id = fields.last_id.max(reserved.last_column_id);
+        }
+        Ok(())
     }
 
     /// Has a REST catalog make these tables side by side, which [`crate::Writer::create`] would do one by one. That is
     /// left to report a name that cannot be had.
     pub fn reserve_ahead(&self, names: BTreeSet<String>) -> Result<()> {
-        let Shared { lease, folders, reserved, .. } = &*self.0;
+        let Shared { lease, reserved, .. } = &*self.0;
         if !lease.warehouse.place.is_rest() {
             return Ok(());
         }
         let (mut reserved, catalog) = (reserved.lock(), lease.warehouse.catalog()?);
         reserved.retain(|name| !names.contains(name));
         let names = names.into_iter().filter(|name| check_table_name(name).is_ok()).collect();
-        let made = parallel_map(names, REQUESTS, |name: String| match folders.reserve(&*catalog, &name) {
+        let made = parallel_map(names, REQUESTS, |name: String| match self.make_table(&*catalog, &name) {
             Err(error) if error.kind == ErrorKind::Transient => Err(error),
             made => Ok(made.is_ok().then_some(name)),
         })?;

@@ -3,15 +3,18 @@
 mod address;
 mod bucket;
 mod clouds;
+mod delegation;
 mod download;
 mod identity;
 mod login_client;
 mod mounts;
 mod profile;
 mod ranges;
+mod removal;
 mod settings;
 mod transport;
 mod upload;
+mod vended;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -25,6 +28,8 @@ use std::time::SystemTime;
 pub use address::{Address, Cloud};
 use alluvia_model::{Error, Result};
 use bytes::Bytes;
+pub use clouds::{aws_login, google_login};
+pub use delegation::Vendor;
 pub use mounts::{Access, Pin, attach};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
@@ -33,7 +38,7 @@ use parking_lot::Mutex;
 pub use ranges::RangeReader;
 pub use settings::StorageConfig;
 use upload::Upload;
-pub use upload::limit_uploads;
+pub use vended::{Vended, Whereabouts};
 
 use crate::threads::parallel_map;
 
@@ -56,6 +61,11 @@ pub fn local(location: &str) -> &str {
 
 pub fn is_remote(location: &str) -> bool {
     local(location).split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/'))
+}
+
+/// See [`Address::is_managed`].
+pub fn is_managed(location: &str) -> bool {
+    Address::parse(location).is_ok_and(|address| address.is_managed())
 }
 
 /// How many of the files at a location are worth reading at once.
@@ -147,7 +157,7 @@ pub fn find(location: &str) -> Result<Option<(Bytes, SystemTime)>> {
     Ok(object.find(None)?.map(|piece| (piece.bytes, piece.written_at)))
 }
 
-/// The names in a folder; none if there is no such folder.
+/// The names in a folder; none if there is no such folder, or if it [is managed](is_managed).
 pub fn list(folder: &str) -> Result<Vec<String>> {
     if let Some(object) = mounts::object(folder)? {
         return object.list();

@@ -49,9 +49,9 @@ impl Warehouse {
         })
     }
 
-    /// Keeps the buffers of uploads to its bucket to about so many bytes, unless another pipeline allows them fewer.
-    pub fn limit_uploads(&self, bytes: usize) -> Result<()> {
-        crate::storage::limit_uploads(&self.root().to_string_lossy(), bytes)
+    /// Keeps the buffers of uploads to about so many bytes, unless a pipeline with the same storage allows them fewer.
+    pub fn limit_uploads(&self, bytes: usize) {
+        self.place.access.limit_uploads(bytes);
     }
 
     /// Every table as of one commit; `None` before the first.

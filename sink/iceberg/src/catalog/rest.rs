@@ -14,32 +14,42 @@
 //! brought to it, and the ledger lets go of an entry only after it has seen that copy.
 
 mod client;
+mod http;
 mod ledger;
+mod login;
 mod mailbox;
 mod mirror;
 mod tables;
+mod throttle;
+mod unity;
+mod vendor;
 
 use std::collections::HashSet;
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use alluvia_model::{Error, ErrorKind, Result};
-use client::{ATTEMPTS, Client};
+use client::Client;
+use http::{ATTEMPTS, pause};
 use itertools::Itertools;
 use ledger::{Edit, Entry, Ledger};
 use serde_json::{Value, json};
 use tables::{Loaded, Tables, listed_name};
 
 use super::{
-    Catalog, CatalogConfig, CatalogView, CommitFailure, Contents, Grant, Mailbox, Move, Pointers, changed_by_another,
-    fenced, not_ours,
+    Catalog, CatalogConfig, CatalogType, CatalogView, CommitFailure, Contents, Grant, Mailbox, Move, Pointers,
+    changed_by_another, fenced, not_ours,
 };
 use crate::format::TableMetadata;
 use crate::names::CHECKPOINT_TABLE;
-use crate::storage::{self, REQUESTS};
+use crate::storage::{self, Access, REQUESTS};
 use crate::threads::parallel_map;
 
+/// The one column of a table until its first rows are published.
+const PLACEHOLDER: &str = "alluvia_pending";
+
 pub struct RestCatalog {
-    tables: Tables,
+    tables: Arc<Tables>,
     mailbox: mailbox::Files,
 }
 
@@ -64,9 +74,24 @@ struct Published {
 
 impl RestCatalog {
     /// Makes no request. `root` is the pipeline's folder.
-    pub fn new(config: &CatalogConfig, pipeline: &str, root: &str) -> Result<Self> {
-        let tables = Tables { client: Client::new(config)?, namespace: pipeline.to_owned(), root: root.to_owned() };
-        Ok(Self { tables, mailbox: mailbox::Files::new(root) })
+    pub fn new(config: &CatalogConfig, pipeline: &str, root: &str, access: &Arc<Access>) -> Result<Self> {
+        let (storage, folder) = access.settings();
+        let tables = Arc::new(Tables::new(Client::new(config, storage, folder)?, pipeline, root, access.clone()));
+        Ok(Self { mailbox: mailbox::Files::new(tables.clone()), tables })
+    }
+
+    /// See [`Tables::own_root`].
+    pub fn own_root(&self) -> Result<Option<String>> {
+        self.tables.own_root()
+    }
+
+    /// As of the last request.
+    pub fn last_own_root(&self) -> Option<String> {
+        self.tables.last_own_root()
+    }
+
+    fn is_unity(&self) -> bool {
+        self.tables.client.config.kind == CatalogType::Unity
     }
 
     fn held(&self, grant: &Grant) -> Result<Ledger> {
@@ -101,7 +126,11 @@ impl RestCatalog {
             let base = base.ok_or_else(|| changed_by_another(&name))?;
             let Some(metadata) = next.get(&name) else { return Ok(None) };
             let entry = Entry::upon(&base, metadata, ledger.next_sequence());
-            Ok(Some(Step { change: entry.change(&base, contents)?, name, entry, base }))
+            let change = entry.change(&base, contents)?;
+            if self.is_unity() {
+                unity::check(&name, base.format_version, &change)?;
+            }
+            Ok(Some(Step { change, name, entry, base }))
         })?;
         Ok((ledger, steps.into_iter().flatten().collect()))
     }
@@ -150,7 +179,7 @@ impl RestCatalog {
             match now {
                 Some(now) if now.head() == Some(head) => return Ok(Published { head, is_whole: false }),
                 Some(now) if now.grant() != ledger.grant() => return Err(CommitFailure::Unknown(fenced())),
-                _ if reply.may_pass() && attempt < ATTEMPTS => reply.pause(attempt),
+                _ if reply.may_pass() && attempt < ATTEMPTS => pause(attempt),
                 _ if may_land_yet => return Err(CommitFailure::Unknown(failed)),
                 _ => return Err(CommitFailure::Refused(failed)),
             }
@@ -162,7 +191,7 @@ impl RestCatalog {
         let mut attempt = 0;
         loop {
             attempt += 1;
-            let (table, change) = match first.take() {
+            let (table, mut change) = match first.take() {
                 Some(first) => first,
                 None => {
                     let Some(table) = self.tables.load(name)?.filter(|it| entry.is_pending(it)) else { return Ok(()) };
@@ -172,15 +201,17 @@ impl RestCatalog {
                     entry.change(&table, &Contents::new()).map(|change| (table, change))?
                 }
             };
+            let is_all = !self.is_unity() || unity::cut_to_fit(&mut change);
             let reply = self.tables.client.post(&self.tables.path(name), &change)?;
-            if reply.is_success() {
+            if reply.is_success() && is_all {
                 Tables::prune(&table, &reply);
                 return Ok(());
             }
-            if attempt == ATTEMPTS || !(reply.may_pass() || reply.is(&[409]) || reply.is_absent()) {
+            if attempt == ATTEMPTS || !(reply.is_success() || reply.may_pass() || reply.is(&[409]) || reply.is_absent())
+            {
                 return Err(self.tables.client.failed(&format!("commit to the table `{name}`"), &reply));
             }
-            reply.pause(attempt - 1);
+            pause(attempt - 1);
         }
     }
 }
@@ -216,13 +247,19 @@ impl Catalog for RestCatalog {
 
     /// The namespace comes before any file, as a table bucket cannot make one of a folder that exists.
     fn set_up(&self) -> Result<()> {
-        self.tables.ensure_namespace()
+        self.tables.ensure_namespace()?;
+        // A holder shows that it is alive before it takes the lease, and may need the ledger's folder for that.
+        if self.tables.client.config.vends_credentials() && self.own_root()?.is_none() {
+            Ledger::ensure(&self.tables)?;
+        }
+        Ok(())
     }
 
     fn check(&self) -> Result<()> {
         self.tables.names()?;
-        if Ledger::read(&self.tables)?.is_none() {
-            return Ok(());
+        let Some(ledger) = Ledger::read(&self.tables)? else { return Ok(()) };
+        if self.tables.client.config.vends_credentials() {
+            ledger.check_storage()?;
         }
         // A commit that cannot land still shows whether it is allowed.
         let never = json!({ "requirements": [{ "type": "assert-create" }], "updates": [] });
@@ -246,14 +283,16 @@ impl Catalog for RestCatalog {
     }
 
     fn check_free(&self, table: &str) -> Result<()> {
+        self.tables.check_name(table)?;
         let is_taken = self.tables.load(table)?.is_some_and(|found| !found.is_made_for(table));
         if is_taken { Err(not_ours(&listed_name(table))) } else { Ok(()) }
     }
 
-    /// The table is made with no columns. A catalog numbers anew the fields of a table that it creates, but not those
-    /// of a schema that is added later, and by then the data files have their ids.
+    /// The table is made without its columns. A catalog numbers anew the fields of a table that it creates, but not those
+    /// of a schema that is added later, and by then the data files have their ids. It gets a placeholder instead, since
+    /// Lakekeeper cannot load a table that has no column.
     fn reserve(&self, table: &str, folder: &str) -> Result<Option<TableMetadata>> {
-        match self.tables.ensure(table, folder, &json!([])) {
+        match self.tables.ensure(table, folder, PLACEHOLDER) {
             Err(error) if error.kind == ErrorKind::Recopy => Err(not_ours(&listed_name(table))),
             loaded => Ok(Some(loaded?.metadata.emptied())),
         }
@@ -289,7 +328,7 @@ impl Catalog for RestCatalog {
     }
 
     fn take_lease(&self, previous: Option<&Grant>, grant: &Grant) -> Result<bool> {
-        let ledger = Ledger::ensure(&self.tables, &format!("{}/{}", self.tables.root, listed_name(CHECKPOINT_TABLE)))?;
+        let ledger = Ledger::ensure(&self.tables)?;
         if ledger.grant().as_ref() != previous {
             return Ok(false);
         }

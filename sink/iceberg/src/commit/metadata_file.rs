@@ -4,14 +4,19 @@
 //! one than any in its folder, and appears whole, after all that it names and just before the catalog's commit. If that
 //! fails, the file is removed. Rows that are not to be published have their metadata under a name of another kind.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use alluvia_model::Result;
+use alluvia_model::{Error, Result};
 
 use super::Draft;
 use crate::format::TableMetadata;
 use crate::names::{Folder, Held, METADATA_SUFFIX, Origin, metadata_number, version_hint};
 use crate::storage;
+use crate::threads::parallel_map;
+
+const FIRST_PAUSE_MS: i64 = 500;
+const LONGEST_PAUSE_MS: i64 = 600_000;
 
 pub struct MetadataFile {
     pub folder: Folder,
@@ -85,13 +90,49 @@ impl MetadataFile {
         storage::split(self.location.as_ref()?).1.strip_suffix(METADATA_SUFFIX)
     }
 
-    pub fn write_hint(&self) -> Result<()> {
-        self.hint().map_or(Ok(()), |hint| storage::replace(&version_hint(&self.folder.location), hint.as_bytes()))
+    /// The hint's location and its content. A folder that S3 Tables manages has none, as it would be removed.
+    fn hint_file(&self) -> Option<(String, String)> {
+        let hint = self.hint().filter(|_| !storage::is_managed(&self.folder.location))?;
+        Some((version_hint(&self.folder.location), hint.to_owned()))
+    }
+}
+
+/// Writes hints. Their commit has landed by then, so one that fails only calls for another commit, which tries again.
+#[derive(Default)]
+pub struct Hints {
+    /// The content of each, by its location.
+    unwritten: BTreeMap<String, String>,
+    pause_ms: i64,
+    pub due_ms: Option<i64>,
+}
+
+impl Hints {
+    /// A hint is written after the commit, so a crash can leave it behind.
+    pub fn repair<'a>(files: impl Iterator<Item = &'a MetadataFile>, now_ms: i64) -> Self {
+        let mut hints = Self { unwritten: files.filter_map(MetadataFile::hint_file).collect(), ..Self::default() };
+        hints.keep_failures(|location, hint| Ok(storage::read(location)? == hint));
+        hints.write([], now_ms);
+        hints
     }
 
-    /// The hint is written after the commit, so a crash can leave it behind.
-    pub fn repair_hint(&self) -> Result<()> {
-        let found = storage::read(&version_hint(&self.folder.location)).ok();
-        if found.as_deref() == self.hint().map(str::as_bytes) { Ok(()) } else { self.write_hint() }
+    pub fn write<'a>(&mut self, files: impl IntoIterator<Item = &'a MetadataFile>, now_ms: i64) {
+        self.unwritten.extend(files.into_iter().filter_map(MetadataFile::hint_file));
+        let failure = self.keep_failures(|location, hint| storage::replace(location, hint.as_bytes()).map(|()| true));
+        self.pause_ms = failure.as_ref().map_or(0, |_| (2 * self.pause_ms).clamp(FIRST_PAUSE_MS, LONGEST_PAUSE_MS));
+        self.due_ms = failure.map(|error| {
+            tracing::warn!(%error, "readers that go by a table's folder are behind until its version hint is written");
+            now_ms + self.pause_ms
+        });
+    }
+
+    /// Lets go of those for which the step says that they are in place, and gives one of its errors.
+    fn keep_failures(&mut self, step: impl Fn(&str, &str) -> Result<bool> + Sync) -> Option<Error> {
+        let threads = self.unwritten.keys().next().map_or(1, |location| storage::readers(location));
+        let outcomes =
+            parallel_map(self.unwritten.iter().collect(), threads, |(location, hint)| Ok(step(location, hint)));
+        let outcomes = outcomes.unwrap_or_default();
+        let mut in_order = outcomes.iter();
+        self.unwritten.retain(|_, _| in_order.next() != Some(&Ok(true)));
+        outcomes.into_iter().find_map(Result::err)
     }
 }

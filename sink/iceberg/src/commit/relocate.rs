@@ -11,7 +11,7 @@ use alluvia_model::{Error, Micros, Result};
 use iceberg::spec::{ManifestContentType, ManifestFile};
 
 use super::checkpoint_file::CheckpointFile;
-use super::metadata_file::MetadataFile;
+use super::metadata_file::{Hints, MetadataFile};
 use super::{Draft, land};
 use crate::catalog::Pointers;
 use crate::checkpoint::{ENGINE, Head, Record, TableRecord, Wanted};
@@ -82,6 +82,7 @@ impl Warehouse {
             Some(catalog) => catalog.view()?.checkpoint().map(str::to_owned),
             None => None,
         };
+        self.place.check_relocatable()?;
         let root = self.root().to_string_lossy().into_owned();
         if let Some(listed) = listed.as_deref().filter(|_| self.place.is_rest())
             && !storage::local(listed).starts_with(&format!("{root}/"))
@@ -144,7 +145,7 @@ impl Warehouse {
 
         expected.retain(|name, _| moved.contains_key(name));
         land(&lease, &*catalog, &draft, &expected, &moved)?;
-        files.iter().chain([&checkpoint.file]).try_for_each(MetadataFile::write_hint)?;
+        Hints::default().write(files.iter().chain([&checkpoint.file]), draft.now_ms);
         Ok(outcome)
     }
 }

@@ -43,7 +43,8 @@ impl Retention {
         Self {
             window_ms: ms(warehouse.time_travel),
             recent_ms: ms(warehouse.cleanup_after.max(RECENT)),
-            recent_kept: if warehouse.optimizer.recluster { RECENT_KEPT } else { RECENT_KEPT_FOR_OTHERS },
+            recent_kept: if warehouse.optimizer.recluster { RECENT_KEPT } else { RECENT_KEPT_FOR_OTHERS }
+                .min(warehouse.place.most_recent_snapshots()),
         }
     }
 

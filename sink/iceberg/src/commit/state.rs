@@ -6,7 +6,7 @@ use std::sync::Arc;
 use alluvia_model::{Error, ErrorKind, Result, TableRef};
 
 use super::checkpoint_file::CheckpointFile;
-use super::metadata_file::MetadataFile;
+use super::metadata_file::{Hints, MetadataFile};
 use super::published::Published;
 use super::retention::Retention;
 use super::table::Table;
@@ -33,6 +33,7 @@ pub struct State {
     /// Where the catalog must still point, for this pipeline's tables that it has.
     pointers: Pointers,
     checkpoint: CheckpointFile,
+    hints: Hints,
     sequence: u64,
     tables: Published,
     unpublished: BTreeMap<TableRef, Table>,
@@ -59,7 +60,6 @@ impl State {
             }
             None => Default::default(),
         };
-        checkpoint.file.repair_hint()?;
         let readers = storage::readers(&folders.root);
         let names: BTreeSet<_> = record.tables.iter().chain(&record.unpublished).map(|table| &table.name).collect();
         parallel_map(names.into_iter().collect(), readers, |name| match folders.reserve(&*catalog, name) {
@@ -73,7 +73,7 @@ impl State {
             let location = record.current(&pointers).cloned();
             let (mut table, found) = Table::load(record, location, &folders, true)?;
             table.schedule(&retention, now_ms);
-            table.file.repair_hint().map(|()| (table, found))
+            Ok((table, found))
         })?;
         let (mut tables, mut unpublished, mut recovered) = (Published::default(), BTreeMap::new(), Vec::new());
         for (table, found) in loaded {
@@ -81,6 +81,8 @@ impl State {
             recovered.extend(members::recover(&table.record.members, found, &folder, memory_bytes)?);
             tables.put(table);
         }
+        let files = tables.all().map(|table| &table.file).chain([&checkpoint.file]);
+        let hints = Hints::repair(files, lease.warehouse.clock.time().passed / 1000);
         let places: HashMap<_, _> = recovered.iter().enumerate().map(|(place, it)| (it.table, place)).collect();
         let progress = parallel_map(record.unpublished, readers.min(LOADED_AT_ONCE), |record| {
             load_progress(record, &tables, &folders)
@@ -107,6 +109,7 @@ impl State {
                 folders,
                 pointers,
                 checkpoint,
+                hints,
                 sequence,
                 tables,
                 unpublished,
@@ -125,7 +128,7 @@ impl State {
     pub fn next_due_ms(&self) -> Option<i64> {
         // The first release named the metadata of a copy as it did a table's.
         let must_rename = !self.has_committed && self.unpublished.values().any(|table| table.file.looks_published());
-        [self.tables.next_due_ms(), self.checkpoint.due_ms(), must_rename.then_some(i64::MIN)]
+        [self.tables.next_due_ms(), self.checkpoint.due_ms(), self.hints.due_ms, must_rename.then_some(i64::MIN)]
             .into_iter()
             .flatten()
             .min()
@@ -171,8 +174,7 @@ impl State {
         draft.checks_all = std::mem::replace(&mut self.damages, damages) != damages || checks_all;
         land(&self.lease, &*self.catalog, &draft, &self.pointers, &moved)?;
         let written: Vec<_> = moved.keys().filter_map(|name| self.tables.get(name)).collect();
-        let files = written.iter().map(|table| &table.file).chain([&self.checkpoint.file]).collect();
-        parallel_map(files, storage::readers(&self.folders.root), MetadataFile::write_hint)?;
+        self.hints.write(written.iter().map(|table| &table.file).chain([&self.checkpoint.file]), passed_ms);
         draft.obsolete.iter().for_each(|location| storage::remove(location));
         self.pointers.extend(moved);
         self.has_committed = true;

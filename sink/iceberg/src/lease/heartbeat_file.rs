@@ -15,7 +15,7 @@ use crate::catalog::Grant;
 use crate::names::{STRICT_SUFFIX, lease_folder};
 use crate::storage;
 
-/// Under the pipeline's folder.
+/// Under the folder that has Alluvia's own files.
 pub struct HeartbeatFile(pub String);
 
 impl HeartbeatFile {

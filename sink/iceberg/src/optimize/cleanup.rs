@@ -136,7 +136,10 @@ impl Cleaner {
             paths.extend(names.filter(is_ours).map(|name| format!("{part}/{name}")));
         }
         let digest = paths.iter().fold(0, |digest, path| digest ^ name_hash(path));
-        Ok((!paths.is_empty() && self.clean.get(&name) != Some(&digest)).then_some(Listing { name, paths, digest }))
+        // Where the service removes the files, what time travel keeps must still be counted.
+        let is_due =
+            (!paths.is_empty() && self.clean.get(&name) != Some(&digest)) || storage::is_managed(&folder.location);
+        Ok(is_due.then_some(Listing { name, paths, digest }))
     }
 
     fn sweep_batch(&mut self, batch: &[Listing], is_stopping: &dyn Fn() -> bool) -> Result<()> {

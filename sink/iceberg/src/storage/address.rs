@@ -4,6 +4,13 @@ use std::fmt::{self, Display};
 
 use object_store::path::Path;
 
+pub const AZURE_PUBLIC: &str = "core.windows.net";
+pub const AZURE_GOVERNMENT: &str = "core.usgovcloudapi.net";
+pub const AZURE_CHINA: &str = "core.chinacloudapi.cn";
+pub const ONELAKE: &str = "fabric.microsoft.com";
+/// S3 keeps this ending for the buckets of S3 Tables.
+const TABLE_BUCKET_SUFFIX: &str = "--table-s3";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Cloud {
     S3,
@@ -11,10 +18,12 @@ pub enum Cloud {
     /// Some spellings leave the account to the settings.
     Azure {
         account: Option<String>,
+        /// What follows `ACCOUNT.dfs.` and `ACCOUNT.blob.` in its hosts.
+        domain: &'static str,
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub cloud: Cloud,
     pub bucket: String,
@@ -22,21 +31,30 @@ pub struct Address {
     pub key: Path,
 }
 
+fn is_plain_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-._".contains(&it))
+}
+
+/// The account goes into a URL, where a `#` or the like would make another host of it.
+fn account_of(host: &str) -> Option<Cloud> {
+    [AZURE_PUBLIC, AZURE_GOVERNMENT, AZURE_CHINA, ONELAKE].into_iter().find_map(|domain| {
+        let service = host.strip_suffix(domain)?;
+        let account = service.strip_suffix(".dfs.").or(service.strip_suffix(".blob."))?;
+        is_plain_name(account).then(|| Cloud::Azure { account: Some(account.to_owned()), domain })
+    })
+}
+
 impl Address {
     /// The error quotes nothing but the scheme, as the rest may hold a password or a signature.
     pub fn parse(location: &str) -> Result<Self, String> {
         let (scheme, rest) = location.split_once("://").ok_or("it is not a URL")?;
         let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
-        let account_of = |host: &str| {
-            let account = host.strip_suffix(".dfs.core.windows.net").or(host.strip_suffix(".blob.core.windows.net"));
-            account.map(|account| Cloud::Azure { account: Some(account.to_owned()) })
-        };
         let (cloud, bucket, key) = match (scheme.to_lowercase().as_str(), account_of(host)) {
             ("s3" | "s3a" | "s3n", _) => (Cloud::S3, host, key),
             ("gs" | "gcs", _) => (Cloud::Google, host, key),
             ("az" | "azure" | "abfs" | "abfss" | "wasb" | "wasbs", _) => match host.split_once('@') {
                 Some((container, host)) => (account_of(host).ok_or("its host is not Azure's")?, container, key),
-                None => (Cloud::Azure { account: None }, host, key),
+                None => (Cloud::Azure { account: None, domain: AZURE_PUBLIC }, host, key),
             },
             ("https", Some(cloud)) => {
                 let (container, key) = key.split_once('/').unwrap_or((key, ""));
@@ -44,7 +62,7 @@ impl Address {
             }
             _ => return Err(format!("Alluvia cannot use `{scheme}://`")),
         };
-        if bucket.is_empty() || !bucket.bytes().all(|it| it.is_ascii_alphanumeric() || b"-._".contains(&it)) {
+        if !is_plain_name(bucket) {
             return Err("it does not begin with the name of a bucket".to_owned());
         }
         let key = Path::parse(key.trim_end_matches('/')).map_err(|_| "its path has an empty part, `.` or `..`")?;
@@ -53,11 +71,26 @@ impl Address {
 
     pub fn shares_bucket_with(&self, other: &Self) -> bool {
         let is_one_cloud = match (&self.cloud, &other.cloud) {
-            (Cloud::Azure { account: None }, Cloud::Azure { .. })
-            | (Cloud::Azure { .. }, Cloud::Azure { account: None }) => true,
+            (Cloud::Azure { account: None, .. }, Cloud::Azure { .. })
+            | (Cloud::Azure { .. }, Cloud::Azure { account: None, .. }) => true,
             (one, other) => one == other,
         };
         is_one_cloud && self.bucket == other.bucket
+    }
+
+    pub fn contains(&self, other: &Self) -> bool {
+        self.shares_bucket_with(other) && other.key.prefix_matches(&self.key)
+    }
+
+    /// The folder that it is in, unless it is the whole bucket.
+    pub fn parent(&self) -> Option<Self> {
+        let key = Some(self.key.as_ref()).filter(|key| !key.is_empty())?;
+        Some(Self { key: Path::parse(key.rsplit_once('/').map_or("", |(folder, _)| folder)).ok()?, ..self.clone() })
+    }
+
+    /// Whether it is in a table of S3 Tables. That neither lists nor deletes, and itself removes what no snapshot names.
+    pub fn is_managed(&self) -> bool {
+        self.cloud == Cloud::S3 && self.bucket.ends_with(TABLE_BUCKET_SUFFIX)
     }
 }
 
@@ -68,8 +101,8 @@ impl Display for Address {
         match cloud {
             Cloud::S3 => write!(f, "s3://{bucket}"),
             Cloud::Google => write!(f, "gs://{bucket}"),
-            Cloud::Azure { account: None } => write!(f, "az://{bucket}"),
-            Cloud::Azure { account: Some(account) } => write!(f, "abfss://{bucket}@{account}.dfs.core.windows.net"),
+            Cloud::Azure { account: None, .. } => write!(f, "az://{bucket}"),
+            Cloud::Azure { account: Some(account), domain } => write!(f, "abfss://{bucket}@{account}.dfs.{domain}"),
         }?;
         if key.as_ref().is_empty() { Ok(()) } else { write!(f, "/{key}") }
     }
@@ -89,6 +122,9 @@ mod tests {
             ("wasbs://lake@acme.blob.core.windows.net/a", AZURE),
             ("https://acme.blob.core.windows.net/lake/a", AZURE),
             (AZURE, AZURE),
+            ("https://acme.blob.core.usgovcloudapi.net/lake", "abfss://lake@acme.dfs.core.usgovcloudapi.net"),
+            ("wasbs://lake@acme.blob.core.chinacloudapi.cn", "abfss://lake@acme.dfs.core.chinacloudapi.cn"),
+            ("https://onelake.dfs.fabric.microsoft.com/w/Files", "abfss://w@onelake.dfs.fabric.microsoft.com/Files"),
         ] {
             assert_eq!(Address::parse(written).unwrap().to_string(), meant);
         }
@@ -96,7 +132,10 @@ mod tests {
 
     #[test]
     fn what_is_no_place_in_a_bucket_is_refused_without_being_quoted() {
-        for written in ["s3://key:hunter2@lake/a", "s3:///hunter2", "s3://lake/hunter2/../b", "ftp://hunter2/a"] {
+        let elsewhere = "abfss://lake@hunter2.example#.dfs.core.windows.net";
+        for written in
+            ["s3://key:hunter2@lake/a", "s3:///hunter2", "s3://lake/hunter2/../b", "ftp://hunter2/a", elsewhere]
+        {
             assert!(!Address::parse(written).unwrap_err().contains("hunter2"), "{written}");
         }
     }

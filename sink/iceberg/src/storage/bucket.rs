@@ -1,29 +1,41 @@
 //! Files in object storage, which behave as on a disk: a write returns at once, and [`Object::uploaded`] waits for it.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use alluvia_model::{Error, Result, root_cause};
 use bytes::Bytes;
-use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::address::{Address, Cloud};
+use super::clouds::Client;
 use super::damaged;
 use super::profile::LOGIN_FAILED;
+use super::removal::Remover;
+use super::transport::NoCredentials;
 use super::upload::{Outcome, UPLOADS, UploadBudget};
 use crate::network;
 
 /// S3 removes at most this many objects in one request.
 const REMOVED_AT_ONCE: usize = 1000;
 const SETTLING_PATIENCE: Duration = Duration::from_secs(30);
+/// Google throttles writes to one name that come faster.
+const GOOGLE_WRITE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Bucket {
     pub store: Arc<dyn ObjectStore>,
     pub(super) budget: Arc<UploadBudget>,
+    remover: Remover,
     removals: mpsc::UnboundedSender<Removal>,
+    is_vended: bool,
+    is_managed: bool,
+    /// On Google, the names that were put lately, and when.
+    written: Option<Mutex<HashMap<Path, Instant>>>,
 }
 
 enum Removal {
@@ -48,10 +60,12 @@ pub struct Piece {
 }
 
 impl Bucket {
-    pub fn new(store: Arc<dyn ObjectStore>) -> Result<Self> {
+    pub(super) fn new(address: &Address, client: Client, budget: Arc<UploadBudget>) -> Result<Self> {
+        let Client { store, remover, is_vended } = client;
         let (removals, asked) = mpsc::unbounded_channel();
-        network::runtime()?.spawn(remove_in_batches(store.clone(), asked));
-        Ok(Self { store, budget: Arc::default(), removals })
+        network::runtime()?.spawn(remove_in_batches(remover.clone(), asked));
+        let written = (address.cloud == Cloud::Google).then(Mutex::default);
+        Ok(Self { store, budget, remover, removals, is_vended, is_managed: address.is_managed(), written })
     }
 
     pub fn settle(&self) {
@@ -63,7 +77,7 @@ impl Bucket {
     }
 }
 
-async fn remove_in_batches(store: Arc<dyn ObjectStore>, mut asked: mpsc::UnboundedReceiver<Removal>) {
+async fn remove_in_batches(remover: Remover, mut asked: mpsc::UnboundedReceiver<Removal>) {
     let mut batch = Vec::new();
     while asked.recv_many(&mut batch, REMOVED_AT_ONCE).await > 0 {
         let (mut keys, mut marks) = (Vec::new(), Vec::new());
@@ -75,13 +89,11 @@ async fn remove_in_batches(store: Arc<dyn ObjectStore>, mut asked: mpsc::Unbound
                     if let Some(upload) = upload {
                         let _ = upload.await;
                     }
-                    keys.push(Ok(key));
+                    keys.push(key);
                 }
             }
         }
-        let outcomes: Vec<_> = store.delete_stream(stream::iter(keys).boxed()).collect().await;
-        let mut failures = outcomes.into_iter().filter_map(Result::err);
-        if let Some(error) = failures.find(|error| !matches!(error, object_store::Error::NotFound { .. })) {
+        if let Err(error) = remover.clone().remove(keys).await {
             tracing::warn!(error = root_cause(&error), "cannot remove files");
         }
     }
@@ -120,13 +132,22 @@ impl Object {
     }
 
     pub fn put(&self, bytes: &[u8]) -> Result<()> {
+        let last_put = self.bucket.written.as_ref().and_then(|written| written.lock().get(&self.key).copied());
+        std::thread::sleep(last_put.map_or(Duration::ZERO, |at| GOOGLE_WRITE_INTERVAL.saturating_sub(at.elapsed())));
         let bytes = Bytes::copy_from_slice(bytes);
         let put = self.request(|store, key| async move { store.put(&key, bytes.into()).await })?;
+        if let Some(mut written) = self.bucket.written.as_ref().map(Mutex::lock) {
+            written.retain(|_, at| at.elapsed() < GOOGLE_WRITE_INTERVAL);
+            written.insert(self.key.clone(), Instant::now());
+        }
         put.map(drop).map_err(|error| self.failed("write", &error))
     }
 
     /// The names of the objects and the folders in this folder.
     pub fn list(&self) -> Result<Vec<String>> {
+        if self.bucket.is_managed {
+            return Ok(Vec::new());
+        }
         let listed = self.request(|store, key| async move { store.list_with_delimiter(Some(&key)).await })?;
         let listed = listed.map_err(|error| self.failed("list", &error))?;
         let keys = listed.objects.iter().map(|object| &object.location).chain(&listed.common_prefixes);
@@ -140,20 +161,24 @@ impl Object {
     }
 
     pub fn remove_now(&self) -> Result<()> {
-        match self.request(|store, key| async move { store.delete(&key).await })? {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(self.failed("remove", &error)),
-        }
+        let removed = network::wait(self.bucket.remover.clone().remove(vec![self.key.clone()]))?;
+        removed.map_err(|error| self.failed("remove", &error))
     }
 
     /// Credentials and buckets are mended outside the pipeline, which meanwhile keeps trying.
     pub(super) fn failed(&self, doing: &str, error: &object_store::Error) -> Error {
+        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+        if let Some(NoCredentials(error)) = causes.last().and_then(|cause| cause.downcast_ref()) {
+            return error.clone();
+        }
         let why = root_cause(error);
         let why = why.trim_start_matches("Server returned non-2xx status code: ").trim_end_matches([':', ' ']);
         let remedy = if why.starts_with(LOGIN_FAILED) {
             "correct the profile, or run `aws sso login` if it uses SSO"
         } else if is_about_bucket(why) {
             "create the bucket, or correct `warehouse.location`"
+        } else if self.bucket.is_vended && (why.starts_with("401") || why.starts_with("403")) {
+            "let the catalog's login read and write this table's data, and the catalog's own role use the bucket"
         } else if why.contains("AccessDenied") {
             "let these credentials list, read, write and delete under `location`; in a table bucket, `location` must be the bucket itself"
         } else if why.starts_with("401") || why.starts_with("403") {

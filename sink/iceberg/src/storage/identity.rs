@@ -25,8 +25,7 @@ fn check_endpoint(endpoint: Option<String>, own_hosts: &[&str], remedy: &str) ->
     if endpoint.is_none_or(|endpoint| Url::parse(&endpoint).is_ok_and(is_own)) {
         return Ok(());
     }
-    Err(Error::config("there are no credentials for the storage's endpoint, which is not the cloud's own")
-        .remedy(remedy))
+    Err(Error::config("there are no credentials for an endpoint that is not the cloud's own").remedy(remedy))
 }
 
 /// Checks a client for which neither the file nor the profile names an identity.
@@ -48,7 +47,7 @@ pub fn check_s3(builder: &AmazonS3Builder, is_service_disabled: bool) -> Result<
 pub fn check_aws_service(endpoints: impl IntoIterator<Item = String>, is_service_disabled: bool) -> Result<()> {
     if is_service_disabled {
         return Err(
-            Error::config("there are no credentials for S3, and AWS_EC2_METADATA_DISABLED is set").remedy(AWS_REMEDY)
+            Error::config("there are no credentials for AWS, and AWS_EC2_METADATA_DISABLED is set").remedy(AWS_REMEDY)
         );
     }
     endpoints.into_iter().try_for_each(|endpoint| check_endpoint(Some(endpoint), AWS_HOSTS, AWS_REMEDY))

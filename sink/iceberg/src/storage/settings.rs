@@ -37,18 +37,21 @@ pub struct StorageConfig {
     pub customer_key: Option<Located<Secret>>,
 }
 
+/// The clients panic on a URL with a space or a strange letter in it.
+pub(super) fn is_service_url(text: &str) -> bool {
+    let is_plain =
+        |url: Url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@') && url.query().is_none();
+    let is_sendable = |letter: u8| letter.is_ascii_alphanumeric() || b"-._~:/[]%+=!$&'()*,;".contains(&letter);
+    text.trim().bytes().all(is_sendable) && Url::parse(text).is_ok_and(is_plain)
+}
+
 impl StorageConfig {
     /// `cloud` is the warehouse's, unless that is in a folder.
     pub(crate) fn check(&self, cloud: Option<&Cloud>) -> Result<()> {
         let refuse = |what: &str, remedy: &str, line| Err(Error::config(what).remedy(remedy).at(line));
-        if let Some(endpoint) = &self.endpoint {
-            let is_plain = |url: Url| {
-                matches!(url.scheme(), "http" | "https") && !url.authority().contains('@') && url.query().is_none()
-            };
-            if !Url::parse(endpoint.expose()).is_ok_and(is_plain) {
-                let remedy = "write it as https://host:port, with no password and no query";
-                return refuse("`storage.endpoint` is not the URL of a service", remedy, endpoint.line);
-            }
+        if let Some(endpoint) = self.endpoint.as_ref().filter(|endpoint| !is_service_url(endpoint.expose())) {
+            let remedy = "write it as https://host:port, with no password and no query";
+            return refuse("`storage.endpoint` is not the URL of a service", remedy, endpoint.line);
         }
         let keys = [&self.access_key_id, &self.secret_access_key, &self.session_token];
         if let Some(given) = keys.into_iter().flatten().next().filter(|_| keys[..2].iter().any(|it| it.is_none())) {

@@ -16,12 +16,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
 use super::bucket::Object;
-use super::mounts;
 use crate::network;
 
 /// The least that S3 takes. Some stores want all parts but the last of one size.
 const PART_BYTES: usize = 5 << 20;
-/// More on its way to one bucket would not be faster.
+/// More on its way would not be faster.
 const MAX_IN_FLIGHT_BYTES: usize = 32 << 20;
 /// About how many files are written at once.
 const OPEN_FILES: usize = 6;
@@ -33,7 +32,7 @@ pub type Outcome = Shared<BoxFuture<'static, Result<()>>>;
 /// By location, those that are running, and those that failed until their file is removed.
 pub static UPLOADS: Mutex<BTreeMap<String, Outcome>> = Mutex::new(BTreeMap::new());
 
-/// The memory of one bucket's uploads: as much for the parts on their way as for those that are filling.
+/// The memory of the uploads with one set of settings: as much for the parts on their way as for those that are filling.
 pub struct UploadBudget {
     /// It has a permit for each of [`MAX_IN_FLIGHT_BYTES`]. Where fewer bytes are allowed, each costs more.
     permits: Arc<Semaphore>,
@@ -47,6 +46,10 @@ impl Default for UploadBudget {
 }
 
 impl UploadBudget {
+    pub fn limit(&self, bytes: usize) {
+        self.in_flight_bytes.fetch_min((bytes / 2).max(1), Ordering::Relaxed);
+    }
+
     /// A small file counts as a share of the requests, and a part that is over the budget goes alone.
     fn cost(&self, bytes: usize) -> u32 {
         let cost = bytes * MAX_IN_FLIGHT_BYTES / self.in_flight_bytes.load(Ordering::Relaxed);
@@ -57,13 +60,6 @@ impl UploadBudget {
         let max_held = (self.in_flight_bytes.load(Ordering::Relaxed) / OPEN_FILES).min(PART_BYTES);
         FillingPart { max_held, ..FillingPart::default() }
     }
-}
-
-pub fn limit_uploads(location: &str, bytes: usize) -> Result<()> {
-    if let Some(object) = mounts::object(location)? {
-        object.bucket.budget.in_flight_bytes.fetch_min((bytes / 2).max(1), Ordering::Relaxed);
-    }
-    Ok(())
 }
 
 /// Its start is in memory, and the rest in a temporary file until the part may go.

@@ -255,3 +255,20 @@ fn a_copy_under_another_name_needs_none_of_the_originals_files_once_it_is_reloca
     let table = copy.checkpoint().unwrap().unwrap().table("t").unwrap();
     assert_eq!(sorted_rows(table.scan(&[0, 1, 2])), [[0, 0, 0], [2, 0, 0], [3, 1, 0]]);
 }
+
+#[test]
+fn a_version_hint_that_cannot_be_written_fails_no_commit_or_start_and_is_written_later() {
+    let site = Site::new("");
+    drop(site.with_table(keyed_spec(), &[[1, 0, 0]]));
+    let hint = site.table_folder().join("metadata/version-hint.text");
+    std::fs::remove_file(&hint).and_then(|()| std::fs::create_dir(&hint)).unwrap();
+    let mut writer = site.open();
+    writer.change(&[[1, 0, 1]], &[]).commit();
+    assert_eq!(site.published(), [[1, 0, 1]]);
+
+    std::fs::remove_dir(&hint).unwrap();
+    wait_until("a commit is due", || writer.sink().has_changes());
+    writer.commit();
+    assert!(site.metadata_location().ends_with(&format!("/{}.metadata.json", std::fs::read_to_string(hint).unwrap())));
+    assert!(!writer.sink().has_changes());
+}

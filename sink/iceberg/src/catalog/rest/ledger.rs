@@ -11,7 +11,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::tables::{Loaded, Tables};
+use super::tables::{Loaded, Tables, listed_name};
 use crate::catalog::{Grant, Pointers};
 use crate::format::{Snapshot, encode_manifest_list};
 use crate::names::CHECKPOINT_TABLE;
@@ -86,12 +86,20 @@ impl Ledger {
         Ok(loaded.map(Self))
     }
 
-    pub fn ensure(tables: &Tables, folder: &str) -> Result<Self> {
-        let fields = json!([{ "id": 1, "name": "sequence", "type": "long", "required": false }]);
-        let ledger = Self(tables.ensure(CHECKPOINT_TABLE, folder, &fields)?);
+    pub fn ensure(tables: &Tables) -> Result<Self> {
+        let folder = format!("{}/{}", tables.root, listed_name(CHECKPOINT_TABLE));
+        let ledger = Self(tables.ensure(CHECKPOINT_TABLE, &folder, "sequence")?);
         let snapshot = ledger.next_snapshot();
-        storage::replace(&snapshot.manifest_list, &encode_manifest_list(&[], &snapshot))?;
+        // Not every store lets a table's file be written twice.
+        if !storage::exists(&snapshot.manifest_list) {
+            storage::replace(&snapshot.manifest_list, &encode_manifest_list(&[], &snapshot))?;
+        }
         Ok(ledger)
+    }
+
+    /// Fails if its folder cannot be read.
+    pub fn check_storage(&self) -> Result<()> {
+        storage::size(&self.next_snapshot().manifest_list).map(drop)
     }
 
     /// Another after every change.

@@ -1,31 +1,43 @@
 //! The tables of a pipeline's namespace, as the catalog has them.
 
+use std::sync::Arc;
+
 use alluvia_model::{Error, Result};
 use bytes::Bytes;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use parking_lot::Mutex;
+use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
-use super::client::{Client, Reply};
+use super::client::Client;
+use super::http::Reply;
+use super::vendor::TableVendor;
+use crate::catalog::hosted::ESCAPED;
 use crate::catalog::not_ours;
 use crate::format::TableMetadata;
-use crate::storage;
+use crate::names::CHECKPOINT_TABLE;
+use crate::storage::{self, Access};
 
 /// Marks a table as the pipeline's, with the name that it has there.
 const OWNER: &str = "alluvia.table";
 const PRUNING: &str = "write.metadata.delete-after-commit.enabled";
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+/// Marks a ledger whose folder has the checkpoint and the lease, since vended credentials reach only tables' folders.
+const HOLDS_OWN_FILES: &str = "alluvia.holds-own-files";
 
 pub struct Tables {
-    pub client: Client,
+    pub client: Arc<Client>,
     pub namespace: String,
     /// The pipeline's folder.
     pub root: String,
+    access: Arc<Access>,
+    /// [`Self::own_root`] by the ledger, if there was one when it was last loaded.
+    own_root: Mutex<Option<String>>,
 }
 
 /// A table at one moment.
 pub struct Loaded {
     pub metadata: TableMetadata,
     pub location: String,
+    pub format_version: u64,
     bytes: Bytes,
 }
 
@@ -33,7 +45,8 @@ impl Loaded {
     fn from(reply: &Reply) -> Result<Self> {
         let location = reply.body["metadata-location"].as_str().unwrap_or_default().to_owned();
         let bytes = Bytes::from(reply.body["metadata"].to_string());
-        Ok(Self { metadata: TableMetadata::decode(&location, &bytes)?, location, bytes })
+        let format_version = reply.body["metadata"]["format-version"].as_u64().unwrap_or_default();
+        Ok(Self { metadata: TableMetadata::decode(&location, &bytes)?, location, format_version, bytes })
     }
 
     pub fn property(&self, name: &str) -> Option<&str> {
@@ -58,7 +71,7 @@ pub fn listed_name(table: &str) -> String {
 
 /// SeaweedFS refuses a name with the status of an outage.
 fn refuses_name(reply: &Reply) -> bool {
-    reply.message().contains("table name")
+    reply.message.contains("table name")
 }
 
 fn bad_name(error: Error) -> Error {
@@ -66,6 +79,37 @@ fn bad_name(error: Error) -> Error {
 }
 
 impl Tables {
+    pub fn new(client: Client, namespace: &str, root: &str, access: Arc<Access>) -> Self {
+        let (namespace, root) = (namespace.to_owned(), root.to_owned());
+        Self { client: client.into(), namespace, root, access, own_root: Mutex::default() }
+    }
+
+    /// The folder that has the checkpoint and the lease. `None` if it will be the ledger's, and there is no ledger yet.
+    pub fn own_root(&self) -> Result<Option<String>> {
+        if self.own_root.lock().is_none() {
+            self.load(CHECKPOINT_TABLE)?;
+        }
+        Ok(self.last_own_root())
+    }
+
+    /// As [`Self::own_root`], with no request.
+    pub fn last_own_root(&self) -> Option<String> {
+        self.own_root.lock().clone().or_else(|| (!self.wants_own_files_in_ledger()).then(|| self.root.clone()))
+    }
+
+    /// A catalog that manages its tables would take those files for orphans.
+    fn wants_own_files_in_ledger(&self) -> bool {
+        self.client.config.vends_credentials() && !self.client.config.kind.manages_tables()
+    }
+
+    fn note_ledger(&self, ledger: Option<&Loaded>) {
+        let holds_files =
+            |it: &&Loaded| it.property(HOLDS_OWN_FILES).is_some() && !storage::is_managed(it.metadata.location());
+        let inside = ledger.filter(holds_files).map(|ledger| ledger.metadata.location().to_owned());
+        self.access.set_all_vended(ledger.map_or(self.wants_own_files_in_ledger(), |_| inside.is_some()));
+        *self.own_root.lock() = ledger.map(|_| inside.unwrap_or_else(|| self.root.clone()));
+    }
+
     pub fn path(&self, table: &str) -> String {
         format!("namespaces/{}/tables/{}", self.namespace, utf8_percent_encode(&listed_name(table), ESCAPED))
     }
@@ -75,13 +119,23 @@ impl Tables {
     }
 
     pub fn load(&self, table: &str) -> Result<Option<Loaded>> {
+        let loaded = self.fetch(table)?;
+        if let Some(loaded) = &loaded {
+            let (folder, name) = (loaded.metadata.location(), listed_name(table));
+            let vendor = || Box::new(TableVendor::new(self.client.clone(), name.clone(), self.path(table))) as _;
+            self.access.delegate(folder, &name, loaded.is_made_for(table), vendor);
+            storage::attach(folder, &self.root);
+        }
+        if table == CHECKPOINT_TABLE {
+            self.note_ledger(loaded.as_ref());
+        }
+        Ok(loaded)
+    }
+
+    fn fetch(&self, table: &str) -> Result<Option<Loaded>> {
         match self.client.get(&self.path(table))? {
             reply if reply.is_absent() => Ok(None),
-            reply if reply.is_success() && reply.body["metadata"].is_object() => {
-                let loaded = Loaded::from(&reply)?;
-                storage::attach(loaded.metadata.location(), &self.root);
-                Ok(Some(loaded))
-            }
+            reply if reply.is_success() && reply.body["metadata"].is_object() => Loaded::from(&reply).map(Some),
             reply => {
                 let error = self.client.failed(&format!("load the table `{table}`"), &reply);
                 Err(if refuses_name(&reply) { bad_name(error) } else { error })
@@ -114,11 +168,18 @@ impl Tables {
         }
     }
 
-    /// Loads the table, after making it with these columns if it is absent.
-    pub fn ensure(&self, table: &str, folder: &str, fields: &Value) -> Result<Loaded> {
+    pub fn check_name(&self, table: &str) -> Result<()> {
+        let name = listed_name(table);
+        let rule = self.client.config.kind.name_rule(&name);
+        rule.map_or(Ok(()), |rule| Err(bad_name(Error::table(format!("there can be no table `{name}`: {rule}")))))
+    }
+
+    /// Loads the table, after making it with this column if it is absent.
+    pub fn ensure(&self, table: &str, folder: &str, column: &str) -> Result<Loaded> {
+        self.check_name(table)?;
         let loaded = match self.load(table)? {
             Some(loaded) => loaded,
-            None => self.create(table, folder, fields)?,
+            None => self.create(table, folder, column)?,
         };
         if loaded.is_made_for(table) { Ok(loaded) } else { Err(not_ours(&listed_name(table))) }
     }
@@ -135,21 +196,32 @@ impl Tables {
         Ok(())
     }
 
-    fn create(&self, table: &str, folder: &str, fields: &Value) -> Result<Loaded> {
+    fn create(&self, table: &str, folder: &str, column: &str) -> Result<Loaded> {
         let path = format!("namespaces/{}/tables", self.namespace);
+        let fields = json!([{ "id": 1, "name": column, "type": "long", "required": false }]);
         let mut body = json!({
             "name": listed_name(table),
-            "location": if storage::is_remote(folder) { folder.to_owned() } else { format!("file://{folder}") },
             "schema": { "type": "struct", "schema-id": 0, "fields": fields },
-            "properties": {
-                "format-version": "2", OWNER: table, PRUNING: "true", "write.metadata.previous-versions-max": "32",
-            },
+            "properties": { "format-version": "2", OWNER: table },
         });
+        if !self.client.config.kind.manages_tables() {
+            body["location"] =
+                json!(if storage::is_remote(folder) { folder.to_owned() } else { format!("file://{folder}") });
+            body["properties"][PRUNING] = json!("true");
+            body["properties"]["write.metadata.previous-versions-max"] = json!("32");
+        }
+        if table == CHECKPOINT_TABLE && self.wants_own_files_in_ledger() {
+            body["properties"][HOLDS_OWN_FILES] = json!("true");
+            // Iceberg's library then refuses to remove orphans there.
+            body["properties"]["gc.enabled"] = json!("false");
+        }
         let mut reply = self.client.post_persistently(&path, &body)?;
-        if reply.is(&[400, 403, 406, 422]) {
-            // It may want to choose the folder itself.
-            body.as_object_mut().and_then(|body| body.remove("location"));
-            reply = self.client.post_persistently(&path, &body)?;
+        // It may want to choose the folder itself. If it needs one after all, the first refusal has the reason.
+        if reply.is(&[400, 403, 406, 422]) && body.as_object_mut().and_then(|body| body.remove("location")).is_some() {
+            let second = self.client.post_persistently(&path, &body)?;
+            if !second.message.to_lowercase().contains("location") {
+                reply = second;
+            }
         }
         // Whatever the reply: an earlier attempt, or another process, may have made it.
         self.load(table)?.ok_or_else(|| {
