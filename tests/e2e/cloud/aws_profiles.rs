@@ -22,7 +22,7 @@ struct Account {
     pipeline: Pipeline,
     /// Each request's key, region and service, or its path if it was not signed.
     requests: Arc<Mutex<Vec<String>>>,
-    _aws: Gateway,
+    aws: Gateway,
 }
 
 impl Account {
@@ -44,7 +44,7 @@ impl Account {
         pipeline.set_env("HOME", pipeline.folder().to_str().unwrap());
         pipeline.set_env("AWS_CONFIG_FILE", pipeline.folder().join("profiles").to_str().unwrap());
         pipeline.set_env("AWS_PROFILE", "lake");
-        Self { pipeline, requests, _aws: aws }
+        Self { pipeline, requests, aws }
     }
 
     /// Runs `check` with these settings in the profile, and asserts who signed the requests.
@@ -100,6 +100,21 @@ fn a_profile_signs_with_its_keys_its_role_its_program_or_its_sso_login() {
     fs::create_dir_all(cache.parent().unwrap()).unwrap();
     fs::write(cache, json!({ "accessToken": "hunter2", "expiresAt": "2100-01-01T00:00:00Z" }).to_string()).unwrap();
     account.check(&sso, &["/federation/credentials", "SSO eu-west-1 s3"]);
+}
+
+#[test]
+fn a_catalog_has_the_same_login_and_never_the_machines_unless_it_is_awss_own() {
+    let account = Account::new();
+    let file = fs::read_to_string(account.pipeline.file()).unwrap();
+    let postgres = file.split_once("catalog: ").unwrap().1.lines().next().unwrap();
+    account.pipeline.configure(&file.replace(postgres, &format!("{{ type: glue, url: '{}' }} }}", account.aws.url())));
+    let (sts, glue) = ("OWN eu-west-1 sts", "ASSUMED eu-west-1 glue");
+    let signers = [sts, glue, sts, "ASSUMED eu-west-1 s3", glue];
+    account.check(&format!("{ROLE}\nsource_profile = base"), &signers);
+
+    account.pipeline.set_env("AWS_EC2_METADATA_DISABLED", "false");
+    account.pipeline.set_env("AWS_SKIP_SIGNATURE", "true");
+    account.check("", &["/lake"]).says("an endpoint that is not the cloud's own");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::support::gateway::Response;
 use crate::support::seaweed::{PLAIN_BUCKET, SECRET, Seaweed, TABLE_BUCKET};
 
 /// What `check` finds wrong with a `warehouse` section.
-fn faults(section: &str) -> String {
+pub fn faults(section: &str) -> String {
     let config = alluvia_yaml::from_str(section.trim_start_matches("warehouse:").trim()).unwrap();
     let findings =
         Warehouse::new(&config, Path::new("/"), "shop").map_or_else(|error| vec![error.into()], |it| it.check());
@@ -21,7 +21,7 @@ fn faults(section: &str) -> String {
 }
 
 #[track_caller]
-fn assert_fault(section: &str, expected: &str) {
+pub fn assert_fault(section: &str, expected: &str) {
     let found = faults(section);
     assert!(found.contains(expected), "`{expected}` is not in `{found}`, for {section}");
 }
@@ -83,7 +83,20 @@ fn a_pipeline_is_live_once_its_credentials_its_location_and_its_catalog_are_corr
 #[test]
 fn settings_that_cannot_work_are_refused_before_any_request() {
     const CATALOG: &str = "catalog: { type: rest, url: 'http://127.0.0.1:1' }";
+    let with = |location: &str, keys: &str| {
+        format!("location: '{location}', catalog: {{ url: 'http://127.0.0.1:1', {keys} }}")
+    };
+    let s3_tables = "type: s3_tables, warehouse: 'arn:aws:s3tables:eu-west-1:0:bucket/a'";
     for (section, expected) in [
+        (with("s3://lake", "type: glue, token: hunter2"), "both `token` and an AWS signature"),
+        (with("s3://lake", "type: rest, headers: { a: \"hunter2\\nb\" }"), "cannot be sent as a header"),
+        (with("s3://lake", "type: rest, headers: { X-Iceberg-Access-Delegation: a }"), "`vended_credentials: true`"),
+        (with("s3://lake", "type: rest, max_requests_per_second: 0"), "1 or more"),
+        (with("s3://lake", "type: s3_tables"), "the ARN"),
+        (with("s3://a--table-s3", s3_tables), "an ordinary bucket"),
+        (with("s3://lake", s3_tables) + ", storage: { kms_key: a }", "no key with each file"),
+        (with("a", "type: rest, vended_credentials: true"), "in object storage"),
+        (with("s3://lake", "type: rest").replace("127.0.0.1:1", "glue.eu-west-1.amazonaws.com"), "`type: glue`"),
         ("location: 's3://lake'".to_owned(), "needs a catalog"),
         (format!("location: 's3://key:hunter2@lake', {CATALOG}"), "the name of a bucket"),
         (format!("location: 'az://lake/a?sig=hunter2', {CATALOG}"), "under `storage`"),

@@ -2,6 +2,7 @@
 
 mod aws_profiles;
 mod check;
+mod hosted;
 mod many_tables;
 mod other_clouds;
 mod postgres_catalog;

@@ -13,6 +13,7 @@ pub mod bigquery;
 mod certificates;
 mod daemon;
 pub mod gateway;
+pub mod hosted;
 pub mod kafka;
 pub mod mysql;
 mod pipeline;
