@@ -241,7 +241,7 @@ fn reloaded(tables: &Tables<'_>, reloads: &Reloads) -> Option<Result<Vec<String>
     let replicas =
         || reloads.iter().filter_map(|(id, replaced)| Some((tables.record().replicas.get(id)?, *id, *replaced)));
     // Until then, the past that readers see may have values that the file now hides.
-    let is_on_its_way = |it: &Lifecycle| it.phase.is_filling() || it.awaits_conversion();
+    let is_on_its_way = |it: &Lifecycle| it.phase.is_filling() || it.is_behind();
     if replicas().any(|(replica, ..)| is_on_its_way(&replica.lifecycle)) || !tables.stream().is_caught_up() {
         return None;
     }

@@ -193,7 +193,7 @@ impl Record {
                 matches!(phase.state(), TableState::Suspended(_)),
                 !phase.is_skipped(),
                 !phase.is_current(),
-                lifecycle.awaits_conversion(),
+                lifecycle.is_behind(),
                 phase.is_filling(),
             )
         };

@@ -165,7 +165,7 @@ impl Lifecycle {
     }
 
     /// Whether it follows the log, and its readers wait for a conversion or a removal.
-    pub fn awaits_conversion(&self) -> bool {
+    pub fn is_behind(&self) -> bool {
         self.phase.is_current() && self.converting_since.is_some()
     }
 
@@ -175,7 +175,7 @@ impl Lifecycle {
     }
 
     pub fn state(&self) -> TableState {
-        if self.awaits_conversion() { TableState::CatchingUp } else { self.phase.state() }
+        if self.is_behind() { TableState::CatchingUp } else { self.phase.state() }
     }
 
     /// Since when its readers have seen nothing new.

@@ -81,7 +81,7 @@ fn source_schemas(record: &Record) -> BTreeMap<String, String> {
 /// The views that, at this checkpoint, equal the SQL that the file has now.
 fn current_views(config: &PipelineConfig, record: &Record, checkpoint: &Checkpoint) -> Vec<CurrentView> {
     // A view goes ahead of a table whose files are being converted, and so would give other answers.
-    let behind = record.replicas().filter(|it| it.origin.is_empty() && it.lifecycle.awaits_conversion());
+    let behind = record.replicas().filter(|it| it.origin.is_empty() && it.lifecycle.is_behind());
     let behind: BTreeSet<_> = behind.map(|replica| replica.lifecycle.id).collect();
     let current = config.materialized_views.iter().filter_map(|(name, view)| {
         let known = record.derived.get(&name.value)?;

@@ -99,7 +99,7 @@ pub struct TableRecord {
     /// Only of a version that is not published.
     #[serde(default, skip_serializing_if = "Conversion::is_empty")]
     pub conversion: Conversion,
-    /// Nothing but its conversion keeps this version from readers. So it is the table itself, and theirs is out of date.
+    /// Only its conversion, or its being partial, keeps this version from readers. So it is the table itself.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_conversion: bool,
 }

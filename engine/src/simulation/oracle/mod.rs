@@ -141,14 +141,14 @@ impl Oracle {
             expected.retain(|row| !filters || number(row, "amount") >= Some(LEAST_AMOUNT));
             expected.iter_mut().filter(|_| hides).for_each(|row| _ = row.remove("secret"));
             expected.sort();
-            if lifecycle.awaits_conversion() && rows == before {
+            if lifecycle.is_behind() && rows == before {
                 self.converted.extend(replica.removals.is_empty().then(|| name.clone()));
             } else {
                 assert_eq!(rows, expected, "{name} is not its source at {position:?}");
             }
             awaited = (rows != expected).then_some(expected);
             let leak = changes.iter().chain(&history).find(|row| row.keys().any(|column| column.starts_with("secret")));
-            let may_leak = !hides || lifecycle.awaits_conversion();
+            let may_leak = !hides || lifecycle.is_behind();
             assert!(may_leak || leak.is_none(), "the past of {name} has a hidden value: {leak:?}");
             let past = Past::beginning_with(&changes, position);
             self.tables.entry(name.clone()).or_insert(Seen { rows: Vec::new(), awaited: None, past });
