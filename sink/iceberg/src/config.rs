@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::catalog::CatalogConfig;
+use crate::files::Encodings;
 use crate::format::FormatVersion;
 use crate::optimize::OptimizerSettings;
 use crate::storage::StorageConfig;
@@ -25,6 +26,9 @@ pub struct WarehouseConfig {
     /// tables in place, and cannot be undone. Default: `2`.
     #[schemars(with = "Option<u8>", range(min = 2, max = 3))]
     pub format_version: Option<FormatVersion>,
+    /// The Parquet encodings of optimized files. Every engine reads `portable` ones at full speed. `compact` ones are
+    /// smaller, but Spark reads them more slowly and older Trino may fail on them. Default: `portable`.
+    pub encodings: Option<Encodings>,
     /// How far back snapshots are kept. Default: `7d`.
     pub time_travel: Option<Interval>,
     /// How long a file outlives the last snapshot that uses it, so that running readers can finish. Default: `1h`.

@@ -144,7 +144,7 @@ impl Lease {
     /// For one writer.
     pub(crate) fn folders(&self) -> Folders {
         let mut folders = Folders::new(self.root.clone(), self.token, self.warehouse.place.is_rest());
-        folders.format_version = self.warehouse.format_version;
+        (folders.format_version, folders.encodings) = (self.warehouse.format_version, self.warehouse.encodings);
         folders
     }
 }

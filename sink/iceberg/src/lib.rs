@@ -56,7 +56,7 @@ pub use commit::Relocated;
 pub use comparison::{Comparison, Normalize};
 pub use config::WarehouseConfig;
 pub use expiry::Removed;
-pub use files::{Checksums, Condition, footer_start};
+pub use files::{Checksums, Condition, Encodings, footer_start};
 pub use format::FormatVersion;
 pub use frozen::Frozen;
 pub use lease::{Holder, Lease};

@@ -16,6 +16,7 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::catalog::Catalog;
+use crate::files::Encodings;
 use crate::format::{FormatVersion, TableMetadata};
 use crate::stamp::{Grade, Stamp};
 use crate::storage;
@@ -190,6 +191,7 @@ pub struct Folders {
     pub scratch: Arc<Path>,
     /// What published tables are written as, at least.
     pub format_version: FormatVersion,
+    pub encodings: Encodings,
     /// Whether names must be those that a REST catalog's bucket takes.
     is_strict: bool,
     /// The folders that the catalog chose, by the name that each would have had under the root.
@@ -199,8 +201,8 @@ pub struct Folders {
 impl Folders {
     pub fn new(root: String, lease_token: u64, is_strict: bool) -> Self {
         let scratch = std::env::temp_dir().into();
-        let (holds, format_version, chosen) = Default::default();
-        Self { root, lease_token, holds, scratch, format_version, is_strict, chosen }
+        let (holds, format_version, encodings, chosen) = Default::default();
+        Self { root, lease_token, holds, scratch, format_version, encodings, is_strict, chosen }
     }
 
     /// As [`Catalog::reserve`]. From then on the table's files go where the catalog says.
@@ -228,6 +230,7 @@ impl Folders {
             lease_token: self.lease_token,
             holds: self.holds.clone(),
             scratch: self.scratch.clone(),
+            encodings: self.encodings,
             is_strict: self.is_strict,
             member: None,
         }
@@ -241,6 +244,7 @@ pub struct Folder {
     lease_token: u64,
     holds: Holds,
     pub scratch: Arc<Path>,
+    pub encodings: Encodings,
     /// Its metadata files then have no numbers.
     pub is_strict: bool,
     /// Whose data files it names, in a merged table.

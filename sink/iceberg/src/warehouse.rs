@@ -15,6 +15,7 @@ use crate::catalog::Catalog;
 use crate::checkpoint::{Checkpoint, Head, Record, State, Wanted};
 use crate::clock::{Clock, Reading};
 use crate::config::WarehouseConfig;
+use crate::files::Encodings;
 use crate::format::FormatVersion;
 use crate::lease::{Holder, Lease};
 use crate::optimize::OptimizerSettings;
@@ -30,6 +31,7 @@ pub struct Warehouse {
     /// The holder that was last seen on a REST catalog, and when.
     seen: Arc<Mutex<Option<(Instant, Holder)>>>,
     pub(crate) format_version: FormatVersion,
+    pub(crate) encodings: Encodings,
     pub(crate) time_travel: Duration,
     pub(crate) cleanup_after: Duration,
     pub(crate) optimizer: OptimizerSettings,
@@ -44,6 +46,7 @@ impl Warehouse {
             place: Place::of(config, folder, pipeline)?,
             seen: Arc::default(),
             format_version: config.format_version.unwrap_or_default(),
+            encodings: config.encodings.unwrap_or_default(),
             time_travel: config.time_travel(),
             cleanup_after: config.cleanup_after(),
             optimizer: config.optimizer(),

@@ -30,6 +30,7 @@ fn inspect(pipeline: &Pipeline, expression: &str) -> Value {
 fn a_rewrite_suits_each_column_to_its_data_and_an_old_partition_is_recompressed_once() {
     let pg = Postgres::with(TABLE);
     let layout = file_for_t("cluster_by: [customer]");
+    let compact = |more: &str| format!("{layout}\nwarehouse: {{ location: ./warehouse, encodings: compact, {more} }}");
     let pipeline = pg.pipeline(&layout);
     pipeline.once();
     let filtered = "sorted(name for name, has in chunks('bloom_filter_length > 0').items() if has)";
@@ -37,6 +38,16 @@ fn a_rewrite_suits_each_column_to_its_data_and_an_old_partition_is_recompressed_
 
     pipeline.cli(&["optimize"]).ok();
     assert_eq!(inspect(&pipeline, filtered), json!(["customer", "id"]));
+    let all = "sorted({it for used in chunks('encodings').values() for it in used.split(', ')})";
+    assert_eq!(inspect(&pipeline, all), json!(["PLAIN", "RLE", "RLE_DICTIONARY"]));
+    let vectorization = "table.properties.get('read.parquet.vectorization.enabled')";
+    assert_eq!(inspect(&pipeline, vectorization), Value::Null);
+
+    pipeline.configure(&compact(""));
+    pg.sql("delete from t where customer = 6");
+    pipeline.once();
+    pipeline.cli(&["optimize"]).ok();
+    assert_eq!(inspect(&pipeline, vectorization), "false");
     let encodings = inspect(&pipeline, "chunks('encodings')");
     for (column, encoding) in [
         ("at", "DELTA_BINARY_PACKED"),
@@ -54,7 +65,7 @@ fn a_rewrite_suits_each_column_to_its_data_and_an_old_partition_is_recompressed_
 
     let size_and_name = || inspect(&pipeline, "[file.file_size_in_bytes, file.file_path]");
     let shaped = size_and_name();
-    pipeline.configure(&format!("{layout}\nwarehouse: {{ location: ./warehouse, long_term_after: 1ms }}"));
+    pipeline.configure(&compact("long_term_after: 1ms"));
     pipeline.once();
     let recompressed = size_and_name();
     assert!(recompressed[0].as_u64() < shaped[0].as_u64(), "{shaped} became {recompressed}");

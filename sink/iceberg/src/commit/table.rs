@@ -14,7 +14,7 @@ use super::vectors::Vectors;
 use super::{Draft, Recovered, Update};
 use crate::checkpoint::TableRecord;
 use crate::clock::SKEW_MS;
-use crate::files::StoredFile;
+use crate::files::{Encodings, StoredFile};
 use crate::format::{FormatVersion, Snapshot, TableMetadata, encode_manifest_list};
 use crate::names::Folders;
 use crate::shape::Shape;
@@ -24,13 +24,14 @@ use crate::view::TableStats;
 use crate::{clustering, storage};
 
 /// Set where the table has no other value.
-const PROPERTIES: [(&str, &str); 3] = [
-    // Spark fails on delta encodings where its Iceberg is too old to read them in vectors.
-    ("read.parquet.vectorization.enabled", "false"),
+const PROPERTIES: [(&str, &str); 2] = [
     // Another engine's commit races with ours, and would give up after losing five times.
     ("commit.retry.num-retries", "30"),
     ("commit.retry.max-wait-ms", "2000"),
 ];
+/// Spark fails on compact encodings where its Iceberg is too old to read them in vectors. A table keeps this under
+/// another setting, as it keeps such files.
+const FOR_COMPACT_ENCODINGS: (&str, &str) = ("read.parquet.vectorization.enabled", "false");
 
 pub struct Table {
     /// When its metadata must be written even if no row has changed.
@@ -178,7 +179,8 @@ impl Table {
     pub fn advance(&mut self, update: &Update, draft: &mut Draft) -> Result<()> {
         self.upgrade(draft)?;
         self.set_shape(&update.version.shape)?;
-        for (name, value) in PROPERTIES {
+        let is_compact = self.file.folder.encodings == Encodings::Compact;
+        for (name, value) in PROPERTIES.into_iter().chain(is_compact.then_some(FOR_COMPACT_ENCODINGS)) {
             self.file.metadata.properties.entry(name.to_owned()).or_insert_with(|| value.to_owned());
         }
         self.add_snapshot(&update.version, false, draft)?;

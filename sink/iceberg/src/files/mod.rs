@@ -21,7 +21,7 @@ pub use examine::{Condition, examine};
 pub use puffin::{Deleted, Puffin, Vector, write_vectors};
 pub use read::{READ_BATCH_BYTES, open_rows, read_rows, scan};
 use roaring::RoaringBitmap;
-pub use tuning::{FileEstimate, SHAPED_FROM_ROWS};
+pub use tuning::{Encodings, FileEstimate, SHAPED_FROM_ROWS};
 pub use write::DataWriter;
 
 use crate::format::Metrics;

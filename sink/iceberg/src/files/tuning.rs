@@ -12,6 +12,8 @@ use parquet::basic::{Compression, Encoding, Type as PhysicalType, ZstdLevel};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::wide::SLICE_COLUMNS;
 use crate::shape::{Leaf, Shape};
@@ -36,9 +38,28 @@ const DICTIONARY_SAMPLE: usize = 256;
 /// Filters come in powers of two, and at this rate a full row group's has a byte a row.
 const BLOOM_FALSE_POSITIVES: f64 = 0.05;
 
+/// Which of Parquet's encodings the optimizer chooses among.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Encodings {
+    #[default]
+    Portable,
+    Compact,
+}
+
+impl Encodings {
+    fn schemes(self) -> &'static [Scheme] {
+        match self {
+            Self::Portable => &[Scheme::Plain, Scheme::Dictionary],
+            Self::Compact => &[Scheme::Plain, Scheme::Dictionary, Scheme::Typed],
+        }
+    }
+}
+
 /// What is known of a file before it is written.
 pub struct FileEstimate<'a> {
     pub grade: Grade,
+    pub encodings: Encodings,
     /// The number of rows in the file's whole sorted run.
     pub rows: u64,
     /// The file's first rows, and their size in memory.
@@ -59,7 +80,7 @@ pub fn data_properties(
     estimate: &FileEstimate<'_>,
     memory_bytes: usize,
 ) -> Result<WriterPropertiesBuilder> {
-    let FileEstimate { grade, rows, sample: (sample, sample_bytes) } = *estimate;
+    let FileEstimate { grade, encodings, rows, sample: (sample, sample_bytes) } = *estimate;
     // Each column has its own compressor, which takes so many times a page.
     let (properties, compressor_pages) = match grade {
         Grade::Fast | Grade::Staged | Grade::Shaped => (common_properties(sample_bytes), 4),
@@ -84,7 +105,8 @@ pub fn data_properties(
     let mut schemes = Vec::new();
     for slice in &(0..sample.num_columns()).chunks(SLICE_COLUMNS) {
         let slice = slice.collect_vec();
-        schemes.extend(cheapest_schemes(tagged.project(&slice)?.into(), &sample.project(&slice)?, &properties)?);
+        let (schema, sample) = (tagged.project(&slice)?.into(), sample.project(&slice)?);
+        schemes.extend(cheapest_schemes(schema, &sample, encodings, &properties)?);
     }
     for ((column, leaf), scheme) in columns.iter().zip(&shape.leaves).zip(schemes) {
         properties = scheme.apply(properties, column);
@@ -129,12 +151,13 @@ impl Scheme {
 fn cheapest_schemes(
     schema: SchemaRef,
     sample: &RecordBatch,
+    encodings: Encodings,
     properties: &WriterPropertiesBuilder,
 ) -> Result<Vec<Scheme>> {
     let columns = parquet_columns(&schema)?;
     let mut best = vec![(Scheme::Plain, i64::MAX); columns.len()];
     let light = Compression::ZSTD(ZstdLevel::default());
-    for scheme in [Scheme::Plain, Scheme::Dictionary, Scheme::Typed] {
+    for &scheme in encodings.schemes() {
         let trial = properties.clone().set_compression(light).set_statistics_enabled(EnabledStatistics::None);
         let trial = columns.iter().fold(trial, |trial, column| scheme.apply(trial, column));
         let mut writer = ArrowWriter::try_new(io::sink(), schema.clone(), Some(trial.build()))?;

@@ -147,7 +147,7 @@ impl Output {
                 None => DataWriter::create(
                     folder.data_file(&run, part),
                     stored_as.clone(),
-                    &FileEstimate { grade: stamp.grade, rows, sample: (&chunk, bytes) },
+                    &FileEstimate { grade: stamp.grade, encodings: folder.encodings, rows, sample: (&chunk, bytes) },
                     self.row_group_bytes,
                 )?,
             };
