@@ -304,8 +304,7 @@ fn the_section_on_each_catalogs_page_is_accepted() {
     assert_eq!(pages.len(), 6);
     for page in pages {
         let file = page.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0;
-        let section =
-            file.split_once("\nwarehouse:\n").unwrap().1.replace("${", "{");
+        let section = file.split_once("\nwarehouse:\n").unwrap().1.replace("${", "{");
         open(&section);
     }
 }

@@ -214,7 +214,8 @@ impl State {
     fn write_unpublished(&mut self, updates: Vec<Update>, changes: &mut Changes, draft: &mut Draft) -> Result<()> {
         let mut earlier = std::mem::take(&mut self.unpublished);
         for update in updates {
-            let mut table = earlier.remove(&update.table).unwrap_or_else(|| Table::new(&update, &self.folders, false).into());
+            let mut table =
+                earlier.remove(&update.table).unwrap_or_else(|| Table::new(&update, &self.folders, false).into());
             let is_changed = !table.is_at(&update) || table.file.looks_published();
             if is_changed {
                 table.advance(&update, draft)?;
