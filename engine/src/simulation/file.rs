@@ -59,7 +59,8 @@ impl File {
             (format!("crm.customers: {{ {soft}, {past}{hidden} }}"), format!("shop.items: {{ {soft}{filter} }}"));
         let url = |name| format!("type: postgres, url: 'postgres://user@localhost/{name}'");
         let (east, west) = (url("east"), url("west"));
-        let warehouse = format!("{{ location: ./warehouse, format_version: {} }}", self.format_version);
+        let warehouse =
+            format!("{{ location: ./warehouse, format_version: {}, column_defaults: true }}", self.format_version);
         let mut text = format!("name: simulated\nwarehouse: {warehouse}\ncommit_interval: 1s\n");
         text += &if self.has_two_sources {
             let east = format!("east: {{ {east}, tables: {{ {orders}, {items} }} }}");

@@ -73,6 +73,11 @@ pub fn fenced() -> Error {
     Error::new(ErrorKind::Fenced, "another process has taken over this pipeline's lease")
 }
 
+pub fn forgotten(root: &str) -> Error {
+    Error::fatal(format!("{root} has tables, but the catalog has no checkpoint for them"))
+        .remedy("run `alluvia relocate` to enter them in this catalog, or remove that folder to start afresh")
+}
+
 fn changed_by_another(table: &str) -> Error {
     Error::transient(format!("another engine has changed the table `{table}`"))
 }
@@ -105,6 +110,11 @@ pub trait Catalog: std::fmt::Display + Send + Sync {
     /// returns what new metadata for it must start from.
     fn reserve(&self, _table: &str, _folder: &str) -> Result<Option<TableMetadata>> {
         Ok(None)
+    }
+
+    /// The tables that [`Self::reserve`] has made, but for these.
+    fn reserved(&self, _unwanted: &[&str]) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// Makes the outcome of every earlier commit final, durable and whole. Its writer may have stopped at any point.

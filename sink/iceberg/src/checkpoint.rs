@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use self::keys::Keys;
 use self::parts::{Changes, LazyText, Parts, Texts};
-use crate::catalog::{Catalog, Pointers};
+use crate::catalog::{Catalog, Pointers, forgotten};
 use crate::conversion::Conversion;
 use crate::defaults::Defaults;
 use crate::format::{FormatVersion, TableMetadata};
@@ -220,12 +220,15 @@ fn read_latest<T>(
         let view = catalog.as_deref().map(Catalog::view).transpose()?;
         let Some((location, view)) = view.and_then(|view| Some((view.checkpoint()?.to_owned(), view))) else {
             if was_written {
-                return Err(forgotten(warehouse));
+                return Err(forgotten(&warehouse.root().to_string_lossy()));
             }
             // If it is there, the first commit may have landed since the catalog was read.
             let Some(own_root) = warehouse.place.own_root()? else { return Ok(None) };
-            let hint = version_hint(&own_root.join(CHECKPOINT_TABLE).to_string_lossy());
-            was_written = storage::size(&hint)?.is_some();
+            // A pipeline that began with vended credentials has it in the ledger's folder.
+            for folder in [own_root.clone(), own_root.join("alluvia_checkpoint")] {
+                was_written |=
+                    storage::size(&version_hint(&folder.join(CHECKPOINT_TABLE).to_string_lossy()))?.is_some();
+            }
             if was_written { continue } else { return Ok(None) }
         };
         check_place(warehouse, &location)?;
@@ -250,11 +253,6 @@ fn check_place(warehouse: &Warehouse, checkpoint: &str) -> Result<()> {
     let (here, there) = (here.display(), written_at.display());
     Err(Error::fatal(format!("the catalog has this pipeline at {there}, and not at {here}"))
         .remedy("if its files were moved or copied, run `alluvia relocate`; or else correct `warehouse.location`"))
-}
-
-fn forgotten(warehouse: &Warehouse) -> Error {
-    Error::fatal(format!("{} has tables, but the catalog has no checkpoint for them", warehouse.root().display()))
-        .remedy("run `alluvia relocate` to enter them in this catalog, or remove that folder to start afresh")
 }
 
 fn lost(error: Error) -> Error {

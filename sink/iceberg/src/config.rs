@@ -26,6 +26,9 @@ pub struct WarehouseConfig {
     /// tables in place, and cannot be undone. Default: `2`.
     #[schemars(with = "Option<u8>", range(min = 2, max = 3))]
     pub format_version: Option<FormatVersion>,
+    /// In format version 3, whether the schema states an added column's default, so that no file is rewritten. Iceberg for
+    /// Java up to 1.11 then leaves rows out when it filters on that column. Default: `false`.
+    pub column_defaults: Option<bool>,
     /// The Parquet encodings of optimized files. Every engine reads `portable` ones at full speed. `compact` ones are
     /// smaller, but Spark reads them more slowly and older Trino may fail on them. Default: `portable`.
     pub encodings: Option<Encodings>,

@@ -12,6 +12,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use alluvia_model::Result;
 pub use heartbeat_file::HeartbeatFile;
@@ -27,6 +28,9 @@ use crate::names::Folders;
 use crate::storage::Pin;
 use crate::threads::Background;
 use crate::warehouse::Warehouse;
+
+/// A holder that is cut off from its catalog for this long lets a standby take over. Throttling never takes as long.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 
 /// Who holds the lease, and what they last said of themselves.
 #[derive(Clone, Debug)]
@@ -55,6 +59,8 @@ struct Shared {
     grant: Grant,
     unpublished_note: Mutex<Option<Value>>,
     is_lost: AtomicBool,
+    /// When the catalog was asked, while its answer is awaited.
+    asked_at: Mutex<Option<Instant>>,
 }
 
 impl Lease {
@@ -89,16 +95,24 @@ impl Lease {
         previous.iter().for_each(|previous| presence.forget(previous));
 
         let token = grant.token;
-        let shared = Arc::new(Shared { catalog, grant, unpublished_note: None.into(), is_lost: false.into() });
+        let shared = Arc::new(Shared {
+            catalog,
+            grant,
+            unpublished_note: None.into(),
+            is_lost: false.into(),
+            asked_at: None.into(),
+        });
         let ((stop, stopped), (stop_watching, watch_stopped)) = (mpsc::channel(), mpsc::channel());
         let (beating, watching, settling) = (shared.clone(), shared.clone(), warehouse.place.access.clone());
         let interval = presence.heartbeat();
         // Apart from the heartbeat, or a catalog that is slow or throttles would make a healthy holder look dead.
         let watch = Background::spawn("lease-watch", move || {
             while watch_stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                *watching.asked_at.lock() = Some(Instant::now());
                 if let Err(error) = watching.confirm() {
                     tracing::debug!(%error, "cannot confirm the lease");
                 }
+                *watching.asked_at.lock() = None;
             }
         });
         let heartbeat = Background::spawn("lease", move || {
@@ -181,6 +195,9 @@ impl Shared {
     }
 
     fn beat(&self, pulse: &mut Pulse) -> Result<()> {
+        if self.asked_at.lock().is_some_and(|at| at.elapsed() > LONGEST_SILENCE) {
+            return Ok(());
+        }
         let note = self.unpublished_note.lock().take();
         pulse(note.as_ref())
     }

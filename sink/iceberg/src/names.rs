@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, forgotten};
 use crate::files::Encodings;
 use crate::format::{FormatVersion, TableMetadata};
 use crate::stamp::{Grade, Stamp};
@@ -220,6 +220,27 @@ impl Folders {
         let reserved = catalog.reserve(table_name, &format!("{}/{name}", self.root))?;
         self.chosen.lock().extend(reserved.as_ref().map(|metadata| (name, metadata.location().to_owned())));
         Ok(reserved)
+    }
+
+    /// As [`Self::reserve`], for a table that the checkpoint may lack. Where the root cannot be read, only a table's own
+    /// folder shows that it belongs to a warehouse which the catalog has forgotten. Cleanup must never see that one.
+    pub fn reserve_new(&self, catalog: &dyn Catalog, table_name: &str) -> Result<Option<TableMetadata>> {
+        let name = table_folder(table_name);
+        if !self.can_list_root
+            && !self.chosen.lock().contains_key(&name)
+            && let Some(made) = catalog.reserve(table_name, &format!("{}/{name}", self.root))?
+            && made.last_sequence_number == 0
+            && storage::size(&version_hint(made.location()))?.is_some()
+        {
+            return Err(forgotten(&self.root));
+        }
+        self.reserve(catalog, table_name)
+    }
+
+    /// Where the root cannot be listed, learns the folders of the tables that were made and never committed.
+    pub fn find_uncommitted(&self, catalog: &dyn Catalog, committed: &[&str]) -> Result<()> {
+        let names = if self.can_list_root { Vec::new() } else { catalog.reserved(committed)? };
+        names.iter().try_for_each(|name| self.reserve_new(catalog, name).map(drop))
     }
 
     /// What [`Self::named`] takes.

@@ -107,6 +107,10 @@ impl Sink {
         &self.0.folders
     }
 
+    pub(crate) fn states_defaults(&self) -> bool {
+        self.0.lease.warehouse.states_defaults
+    }
+
     pub(crate) fn index_folder(&self) -> &Path {
         &self.0.index_folder
     }
@@ -127,7 +131,7 @@ impl Sink {
 
     /// New columns get ids after those that the catalog has given out.
     fn make_table(&self, catalog: &dyn Catalog, name: &str) -> Result<()> {
-        if let Some(reserved) = self.0.folders.reserve(catalog, name)? {
+        if let Some(reserved) = self.0.folders.reserve_new(catalog, name)? {
             let mut ledger = self.ledger();
             let fields = ledger.fields(name);
             fields.last_id = fields.last_id.max(reserved.last_column_id);

@@ -197,7 +197,7 @@ impl Writer {
         self.sink.ledger().fields(name).bind(spec, earlier)
     }
 
-    /// As [`Self::bind`]. From format version 3 on, the shape states those of the added columns' defaults that it can.
+    /// As [`Self::bind`]. Under `column_defaults`, the shape states those of the added columns' defaults that it can.
     fn bind_next(
         &self,
         name: &str,
@@ -205,7 +205,7 @@ impl Writer {
         before: &Shape,
         defaults: &[(ColumnId, ArrayRef)],
     ) -> Result<Arc<Shape>> {
-        let stated = if self.sink.folders().format_version >= FormatVersion::V3 { defaults } else { &[] };
+        let stated = if self.sink.states_defaults() { defaults } else { &[] };
         self.bind(name, spec, Some(before))?.with_added_defaults(before, stated)
     }
 

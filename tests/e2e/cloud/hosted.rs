@@ -210,6 +210,33 @@ fn a_pipeline_that_turns_to_vended_credentials_keeps_its_checkpoint_where_it_is(
 }
 
 #[test]
+fn vended_credentials_never_take_an_existing_warehouse_for_a_new_one_or_for_another() {
+    let polaris = Hosted::start("polaris");
+    polaris.control("grant-own");
+    let login = format!("oauth2: {{ {OAUTH2} }}, headers: {{ Polaris-Realm: acme }}");
+    let catalog = format!("catalog: {{ type: rest, url: '{}', {login} }}", polaris.url);
+    let own = |folder: &str| format!("{{ location: 's3://lake/{folder}', {}, {catalog} }}", polaris.aws_storage());
+    let vended = |folder: &str| own(folder).replace("oauth2", "vended_credentials: true, oauth2");
+    Table::create(&vended("new"), None).commit(&[[1, 0]]).unwrap();
+    let says = |result: Result<()>, text: &str| assert!(result.unwrap_err().to_string().contains(text));
+    says(open(&vended("moved")).checkpoint().map(drop), "has this pipeline at");
+    polaris.control("drop-tables");
+    says(open(&own("new")).checkpoint().map(drop), "the catalog has no checkpoint");
+
+    let mut table = Table::create(&own("old"), None);
+    table.commit(&[[1, 0]]).unwrap();
+    let spec = table.spec.clone();
+    drop(table);
+    polaris.control("drop-tables");
+    // The second time, the catalog has the table that the first has made.
+    for _ in 0..2 {
+        let (lease, cache) = (open(&vended("old")).try_lease("test").unwrap().unwrap(), Scratch::new("cache"));
+        let writer = Sink::open(lease.into(), &cache, 8 << 20).and_then(|sink| Writer::open(&sink, 8 << 20, |_| true));
+        says(writer.and_then(|mut writer| writer.create(TABLE, "t", spec.clone())), "the catalog has no checkpoint");
+    }
+}
+
+#[test]
 fn a_pipeline_that_started_with_vended_credentials_is_entered_in_a_new_catalog_as_the_manual_says() {
     let polaris = Hosted::start("polaris");
     let login = format!("oauth2: {{ {OAUTH2} }}, headers: {{ Polaris-Realm: acme }}, vended_credentials: true");

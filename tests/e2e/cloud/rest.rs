@@ -226,7 +226,8 @@ fn a_table_bucket_takes_the_upgrade_to_format_version_3_its_vectors_and_a_defaul
     pipeline.once();
     pg.sql(TRADE);
     pipeline.once();
-    let (copied, section) = (generations(&pipeline), weed.section("s3://warehouse", "format_version: 3", ""));
+    let (copied, section) =
+        (generations(&pipeline), weed.section("s3://warehouse", "format_version: 3, column_defaults: true", ""));
     pipeline.configure(&format!("name: upgraded\n{TABLES}{section}"));
     for change in [TRADE, "alter table orders add fee int default 7; delete from orders where id % 5 = 0"] {
         pg.sql(change);

@@ -174,7 +174,9 @@ fn heavy_spark_finds_the_same_row_ids_after_each_rewrite_of_tables_in_format_ver
     let file = |version: u8| {
         let tables = "{ public.orders: { partition_by: day }, public.documents: { origin: { shard: one } } }";
         let catalog = format!("catalog: {{ type: rest, url: '{rest}' }}");
-        let warehouse = format!("{{ location: ./warehouse, recluster: false, format_version: {version}, {catalog} }}");
+        let warehouse = format!(
+            "{{ location: ./warehouse, recluster: false, format_version: {version}, column_defaults: true, {catalog} }}"
+        );
         format!("name: far\ntables: {tables}\nwarehouse: {warehouse}")
     };
     let pipeline = pg.pipeline(&file(2));

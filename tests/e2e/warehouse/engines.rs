@@ -72,6 +72,25 @@ fn an_older_iceberg_for_java_expires_snapshots_and_removes_no_live_file() {
 }
 
 #[test]
+fn expiry_by_iceberg_for_java_keeps_a_puffin_file_that_still_has_a_vector() {
+    let pg = Postgres::with(TABLE);
+    let pipeline = pg.pipeline(&UNMERGED.replace("warehouse: {", "warehouse: { format_version: 3,"));
+    pipeline.once();
+    for statement in [
+        "insert into t select generate_series(100001, 100009)",
+        "insert into t select generate_series(100011, 100019)",
+        "delete from t where id in (100001, 100011)",
+        "delete from t where id = 100002",
+        "insert into t values (100020)",
+    ] {
+        pg.sql(statement);
+        pipeline.once();
+    }
+    assert_eq!(pipeline.pyiceberg("t", "result = table.format_version"), 3);
+    assert_eq!(java(&pipeline, &["expire=1", "read"]), ["expired", &totals(&pg)]);
+}
+
+#[test]
 fn another_engines_rewrite_outlasts_many_commits_and_brings_no_deleted_row_back() {
     let pg = Postgres::with(TABLE);
     let pipeline = pg.pipeline(UNMERGED);

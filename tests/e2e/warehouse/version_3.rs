@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::engines::clickhouse_query;
 use super::*;
 
-const VERSION_3: &str = "warehouse: { location: ./warehouse, format_version: 3 }";
+const VERSION_3: &str = "warehouse: { location: ./warehouse, format_version: 3, column_defaults: true }";
 /// One default of each type that a schema states.
 const ADD_DEFAULTS: &str = "
     alter table t add yes boolean default true, add small int default -7, add large bigint default 9007199254740992,

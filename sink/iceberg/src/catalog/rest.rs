@@ -106,6 +106,12 @@ impl RestCatalog {
         })
     }
 
+    fn load_others(&self, unwanted: &[&str]) -> Result<Vec<Loaded>> {
+        let unwanted: HashSet<_> = unwanted.iter().map(|name| listed_name(name)).collect();
+        let names = self.tables.names()?.into_iter().filter(|name| !unwanted.contains(name));
+        Ok(self.load_all(names.collect())?.into_iter().filter_map(|(_, table)| table).collect())
+    }
+
     fn prepare(&self, grant: &Grant, change: &Move<'_>) -> Result<(Ledger, Vec<Step>)> {
         let &Move { expected, next, contents, checks_all } = change;
         let others = checks_all.then(|| expected.keys()).into_iter().flatten();
@@ -126,13 +132,28 @@ impl RestCatalog {
             let base = base.ok_or_else(|| changed_by_another(&name))?;
             let Some(metadata) = next.get(&name) else { return Ok(None) };
             let entry = Entry::upon(&base, metadata, ledger.next_sequence());
-            let change = entry.change(&base, contents)?;
+            let mut change = entry.change(&base, contents)?;
             if self.is_unity() {
                 unity::check(&name, base.format_version, &change)?;
             }
+            self.upgrade_first(&name, &base, &mut change)?;
             Ok(Some(Step { change, name, entry, base }))
         })?;
         Ok((ledger, steps.into_iter().flatten().collect()))
+    }
+
+    /// A catalog may refuse a format version. The ledger must not be ahead of it then, or no start could roll it forward.
+    fn upgrade_first(&self, name: &str, base: &Loaded, change: &mut Value) -> Result<()> {
+        let is_upgrade =
+            |updates: &&mut Vec<Value>| updates.first().is_some_and(|it| it["action"] == "upgrade-format-version");
+        let Some(updates) = change["updates"].as_array_mut().filter(is_upgrade) else { return Ok(()) };
+        let alone = json!({ "requirements": base.metadata.requirements(), "updates": [updates.remove(0)] });
+        let reply = self.tables.client.post_persistently(&self.tables.path(name), &alone)?;
+        let failed = || self.tables.client.failed(&format!("upgrade the table `{name}` to format version 3"), &reply);
+        if reply.is(&[400, 406, 422]) {
+            return Err(Error::config(failed().cause.what).remedy("set `warehouse.format_version: 2`"));
+        }
+        if reply.is_success() { Ok(()) } else { Err(failed()) }
     }
 
     /// The tables whose entries this commit takes out of the ledger. One that cannot be loaded just now keeps its own.
@@ -273,13 +294,12 @@ impl Catalog for RestCatalog {
     }
 
     fn all_metadata(&self, unwanted: &[&str]) -> Result<Vec<String>> {
-        let unwanted: HashSet<_> = unwanted.iter().map(|name| listed_name(name)).collect();
-        let names = self.tables.names()?.into_iter().filter(|name| !unwanted.contains(name));
-        let tables = parallel_map(names.collect(), REQUESTS, |name| match self.tables.load(&name) {
-            Err(error) if error.kind == ErrorKind::Recopy => Ok(None),
-            loaded => loaded,
-        })?;
-        Ok(tables.iter().flatten().map(Loaded::readable).collect())
+        Ok(self.load_others(unwanted)?.iter().map(Loaded::readable).collect())
+    }
+
+    fn reserved(&self, unwanted: &[&str]) -> Result<Vec<String>> {
+        let tables = self.load_others(unwanted)?;
+        Ok(tables.iter().filter_map(Loaded::made_for).filter(|it| *it != CHECKPOINT_TABLE).map(str::to_owned).collect())
     }
 
     fn check_free(&self, table: &str) -> Result<()> {

@@ -139,7 +139,8 @@ impl Manifests {
         let removed: HashSet<_> = change.removed.iter().map(|file| file.id).collect();
         let is_removed = |entry: &Entry| removed.contains(&entry.file.id);
         let restate = |entry: Entry| match is_removed(&entry) {
-            true if quotes_a_value(&entry.file) => None,
+            // Iceberg for Java removes a deleted entry's file with its snapshot, and other vectors may still be in it.
+            true if entry.file.vector.is_some() || quotes_a_value(&entry.file) => None,
             true => Some((Status::Deleted, entry)),
             false => Some((Status::Existing, entry)),
         };

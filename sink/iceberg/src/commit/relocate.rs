@@ -149,7 +149,11 @@ impl Warehouse {
 
         expected.retain(|name, _| moved.contains_key(name));
         land(&lease, &*catalog, &draft, &expected, &moved)?;
-        Hints::default().write(files.iter().chain([&checkpoint.file]), draft.now_ms);
+        let mut hints = Hints::default();
+        hints.write(files.iter().chain([&checkpoint.file]), draft.now_ms);
+        if hints.due_ms.is_some() {
+            return Err(Error::fatal("a table's version hint still names its old place").remedy("run this again"));
+        }
         Ok(outcome)
     }
 }

@@ -63,7 +63,9 @@ impl State {
         lease.warehouse.check_format_version(&record)?;
         let readers = storage::readers(&folders.root);
         let names: BTreeSet<_> = record.tables.iter().chain(&record.unpublished).map(|table| &table.name).collect();
-        parallel_map(names.into_iter().collect(), readers, |name| match folders.reserve(&*catalog, name) {
+        let names: Vec<_> = names.into_iter().map(String::as_str).collect();
+        folders.find_uncommitted(&*catalog, &names)?;
+        parallel_map(names, readers, |name| match folders.reserve(&*catalog, name) {
             // Another's table has taken the name, which stops only this one.
             Err(error) if error.kind == ErrorKind::Table => Ok(()),
             reserved => reserved.map(drop),

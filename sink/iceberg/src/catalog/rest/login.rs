@@ -137,6 +137,7 @@ impl OAuth2 {
             return Ok(token.clone());
         }
         let (mut scopes, server) = (self.scopes.lock(), self.request.url.origin().ascii_serialization());
+        let mut untried = scopes.len();
         let (reply, asked_at) = loop {
             let form = [
                 ("grant_type", "client_credentials"),
@@ -147,10 +148,15 @@ impl OAuth2 {
             let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
             let (request, asked_at) = (Request { body: form.into(), ..self.request.clone() }, Instant::now());
             let reply = persist(|| self.throttle.send(&server, || request.send()))?;
-            if reply.body["error"] != "invalid_scope" || scopes.len() == 1 {
+            if reply.body["error"] != "invalid_scope" {
                 break (reply, asked_at);
             }
-            scopes.remove(0);
+            // One that is refused now may be granted later.
+            scopes.rotate_left(1);
+            untried -= 1;
+            if untried == 0 {
+                break (reply, asked_at);
+            }
         };
         let Some(token) = reply.body["access_token"].as_str().filter(|_| reply.is_success()) else {
             let what = format!("cannot get a token for the catalog from {server}, with the scope `{}`", scopes[0]);

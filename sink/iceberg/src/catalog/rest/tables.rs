@@ -53,6 +53,10 @@ impl Loaded {
         self.metadata.properties.get(name).map(String::as_str)
     }
 
+    pub fn made_for(&self) -> Option<&str> {
+        self.property(OWNER)
+    }
+
     pub fn is_made_for(&self, table: &str) -> bool {
         self.property(OWNER) == Some(table)
     }
@@ -102,6 +106,16 @@ impl Tables {
         self.client.config.vends_credentials() && !self.client.config.kind.manages_tables()
     }
 
+    /// A checkpoint in the ledger's folder is found under any `location`, so the ledger says which one is right.
+    fn check_root(&self, ledger: Option<&Loaded>) -> Result<()> {
+        let Some(there) = ledger.and_then(|it| it.property(HOLDS_OWN_FILES)).filter(|it| *it != self.root) else {
+            return Ok(());
+        };
+        Err(Error::fatal(format!("the catalog has this pipeline at {there}, and not at {}", self.root)).remedy(
+            "correct `warehouse.location`; or if its files were moved, drop its tables from the catalog and run `alluvia relocate`",
+        ))
+    }
+
     fn note_ledger(&self, ledger: Option<&Loaded>) {
         let holds_files =
             |it: &&Loaded| it.property(HOLDS_OWN_FILES).is_some() && !storage::is_managed(it.metadata.location());
@@ -127,6 +141,7 @@ impl Tables {
             storage::attach(folder, &self.root);
         }
         if table == CHECKPOINT_TABLE {
+            self.check_root(loaded.as_ref())?;
             self.note_ledger(loaded.as_ref());
         }
         Ok(loaded)
@@ -211,7 +226,7 @@ impl Tables {
             body["properties"]["write.metadata.previous-versions-max"] = json!("32");
         }
         if table == CHECKPOINT_TABLE && self.wants_own_files_in_ledger() {
-            body["properties"][HOLDS_OWN_FILES] = json!("true");
+            body["properties"][HOLDS_OWN_FILES] = json!(self.root);
             // Iceberg's library then refuses to remove orphans there.
             body["properties"]["gc.enabled"] = json!("false");
         }
