@@ -37,7 +37,7 @@ use crate::{Effort, Lease, Sink, StateChange, TableView, Warehouse, Writer};
 
 pub const TABLE: TableRef = TableRef { id: TableId(1), generation: 1 };
 
-pub const VERSION_3: &str = "format_version: 3, column_defaults: true";
+pub const VERSION_3: &str = "format_version: 3\ncolumn_defaults: true";
 
 /// `id`, `part` and `value`.
 pub type Row = [i64; 3];
