@@ -261,7 +261,7 @@ fn is_information(table: &TableReference) -> bool {
 fn staleness(name: &str, state: &TableState) -> Option<String> {
     match state.cause() {
         _ if *state == TableState::Live => None,
-        None => Some(format!("`{name}` is being copied again or rewritten; its rows are those from before")),
+        None => Some(format!("`{name}` is not current yet; its rows are those of an earlier commit")),
         Some(cause) => Some(format!("`{name}` is {}, so its rows are old: {cause}", state.name())),
     }
 }

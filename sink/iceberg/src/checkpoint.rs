@@ -224,11 +224,10 @@ fn read_latest<T>(
             }
             // If it is there, the first commit may have landed since the catalog was read.
             let Some(own_root) = warehouse.place.own_root()? else { return Ok(None) };
-            // A pipeline that began with vended credentials has it in the ledger's folder.
-            for folder in [own_root.clone(), own_root.join("alluvia_checkpoint")] {
-                was_written |=
-                    storage::size(&version_hint(&folder.join(CHECKPOINT_TABLE).to_string_lossy()))?.is_some();
-            }
+            let hint = |root: &Path| version_hint(&root.join(CHECKPOINT_TABLE).to_string_lossy());
+            // One that began with vended credentials has it in the ledger's folder, where a table bucket refuses to look.
+            was_written = storage::size(&hint(&own_root))?.is_some()
+                || storage::exists(&hint(&own_root.join("alluvia_checkpoint")));
             if was_written { continue } else { return Ok(None) }
         };
         check_place(warehouse, &location)?;

@@ -218,7 +218,9 @@ fn vended_credentials_never_take_an_existing_warehouse_for_a_new_one_or_for_anot
     let own = |folder: &str| format!("{{ location: 's3://lake/{folder}', {}, {catalog} }}", polaris.aws_storage());
     let vended = |folder: &str| own(folder).replace("oauth2", "vended_credentials: true, oauth2");
     Table::create(&vended("new"), None).commit(&[[1, 0]]).unwrap();
-    let says = |result: Result<()>, text: &str| assert!(result.unwrap_err().to_string().contains(text));
+    let says = |result: Result<()>, text: &str| {
+        assert!(result.as_ref().is_err_and(|error| error.to_string().contains(text)), "{text}: {result:?}");
+    };
     says(open(&vended("moved")).checkpoint().map(drop), "has this pipeline at");
     polaris.control("drop-tables");
     says(open(&own("new")).checkpoint().map(drop), "the catalog has no checkpoint");

@@ -29,13 +29,16 @@ impl Table<'_> {
     /// whether it needs a worker.
     pub fn review_conversions(&mut self) -> Result<bool> {
         if self.is_removing() {
-            self.fall_behind("recording its deleted rows");
+            self.fall_behind();
             return Ok(false);
         }
         let converting = self.converting();
         if converting.iter().all(|table| self.stores.writer().is_converted(*table)) {
             converting.into_iter().try_for_each(|table| self.stores.end_conversion(table))?;
             if !self.record.lifecycle.published().is_some_and(|table| self.is_set_aside(table)) {
+                if self.record.lifecycle.is_behind() {
+                    tracing::info!(table = self.record.label(), "current again");
+                }
                 self.record.lifecycle.converting_since = None;
             }
             if self.state.converting != Converting::Running {
@@ -43,18 +46,17 @@ impl Table<'_> {
             }
             return Ok(false);
         }
-        self.fall_behind("rewriting its files");
+        self.fall_behind();
         if self.state.converting == Converting::Idle {
+            tracing::info!(table = self.record.label(), "rewriting its files beside the stream");
             self.state.converting = Converting::Due;
         }
         Ok(self.state.converting == Converting::Due)
     }
 
-    fn fall_behind(&mut self, work: &str) {
-        if self.record.lifecycle.converting_since.is_none() {
-            tracing::info!(table = self.record.label(), "{work} beside the stream");
-            self.record.lifecycle.converting_since = Some(self.complete_at().unwrap_or_else(|| self.env.runtime.now()));
-        }
+    fn fall_behind(&mut self) {
+        let since = self.complete_at().unwrap_or_else(|| self.env.runtime.now());
+        self.record.lifecycle.converting_since.get_or_insert(since);
     }
 
     /// The next job for a worker, if one is due.

@@ -70,6 +70,8 @@ impl Table<'_> {
     }
 
     fn begin_removal(&mut self, deletion: Deletion, bounds: Bounds, rows: RowSet) -> Result<()> {
+        let (table, count) = (self.record.label(), rows.rows());
+        tracing::info!(table, rows = count, "recording rows as deleted, after a TRUNCATE or with their partition");
         self.find_doomed()?;
         self.set_partial(true)?;
         let position = self.stream.source().format_point(deletion.point);
