@@ -221,9 +221,12 @@ fn vended_credentials_never_take_an_existing_warehouse_for_a_new_one_or_for_anot
     let says = |result: Result<()>, text: &str| {
         assert!(result.as_ref().is_err_and(|error| error.to_string().contains(text)), "{text}: {result:?}");
     };
-    says(open(&vended("moved")).checkpoint().map(drop), "has this pipeline at");
     polaris.control("drop-tables");
     says(open(&own("new")).checkpoint().map(drop), "the catalog has no checkpoint");
+
+    Table::create(&vended("first"), None).commit(&[[1, 0]]).unwrap();
+    says(open(&vended("moved")).checkpoint().map(drop), "has this pipeline at");
+    polaris.control("drop-tables");
 
     let mut table = Table::create(&own("old"), None);
     table.commit(&[[1, 0]]).unwrap();
