@@ -131,7 +131,8 @@ impl Stores {
 
     pub fn set_withheld(&mut self, table: TableRef, is_withheld: bool) -> Result<()> {
         // Its dependents are ahead of what its readers keep.
-        if is_withheld && self.writer.is_converting(table) && self.writer.is_followed(table) {
+        let is_ahead = self.writer.is_converting(table) || self.writer.is_partial(table);
+        if is_withheld && is_ahead && self.writer.is_followed(table) {
             self.mark_rewritten(table);
         }
         self.moving(&[table], |writer| writer.set_withheld(table, is_withheld))

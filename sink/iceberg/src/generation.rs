@@ -28,7 +28,7 @@ pub struct Contents {
     pub loaded: Option<Arc<Version>>,
     /// Seals make the version durable, but readers keep the one that was last published.
     pub is_withheld: bool,
-    /// It has only a part of some transaction, so readers and derived tables wait for the rest.
+    /// It has only a part of some transaction, so readers wait for the rest.
     pub is_partial: bool,
 }
 
@@ -37,11 +37,11 @@ impl Contents {
         Self { version, index, loaded: None, is_withheld: false, is_partial: false }
     }
 
-    /// Whether derived tables have its writes. They go ahead of the readers that a conversion keeps waiting, except in
+    /// Whether derived tables have its writes. They go ahead of the readers that are kept waiting, except in
     /// a merged table, whose columns are those that readers see of all its members.
     pub fn is_followed(&self) -> bool {
         let shape = &self.version.shape;
-        !(self.is_withheld || self.is_partial || (shape.is_converting() && shape.spec.layout.is_member()))
+        !(self.is_withheld || ((shape.is_converting() || self.is_partial) && shape.spec.layout.is_member()))
     }
 }
 

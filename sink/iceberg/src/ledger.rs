@@ -156,10 +156,10 @@ impl Ledger {
         named.filter_map(|table| Some((*table, self.entries.get(table)?.visible.as_ref()?)))
     }
 
-    /// The table that has a name to itself, if its readers wait for its conversion.
+    /// The table that has a name to itself, if its readers wait for its conversion or for the rest of a transaction.
     pub fn converting(&self, name: &str) -> Option<&Arc<Version>> {
         let (table, _) = self.published(name).next().filter(|(_, it)| !it.shape.spec.layout.is_member())?;
-        self.entries.get(&table)?.unfinished().filter(|it| it.shape.is_converting())
+        self.entries.get(&table)?.unfinished()
     }
 
     pub fn shape(&self, name: &str) -> Option<Arc<Shape>> {

@@ -45,7 +45,7 @@ fn a_dropped_partition_and_a_truncate_are_recorded_through_kills_while_another_t
         pipeline.once();
     }
 
-    assert_eq!(generations(&pipeline)[..3], before[..3]);
+    assert_eq!(generations(&pipeline), before);
     pipeline.cli(&["verify"]).ok();
     assert_eq!(rows(&pipeline, "select count(*), count(_deleted_at) from t"), "80000, 79998");
     let events = "select _op, count(*), min(_seq), max(_seq) from t_changes where _op in ('delete', 'truncate') group by 1 order by 1";
